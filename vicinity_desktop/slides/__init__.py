@@ -1,0 +1,1 @@
+"""Reading, resolution, the patch grid and tissue detection. No torch."""

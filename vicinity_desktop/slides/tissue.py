@@ -1,0 +1,126 @@
+"""Where the tissue is: everything but glass, scanner borders and pen marks."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from vicinity_desktop.progress import UNWATCHED, Monitor
+from vicinity_desktop.slides.grid import PatchGrid
+from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.slides.source import Pixels
+
+VERSION = 1
+"""Raise it whenever the result changes: the slide memory is keyed by it."""
+
+Mask = NDArray[np.bool_]
+
+_OVERVIEW_MPP = 8.0
+_OVERVIEW_PIXELS = 8e6
+_BRIDGED_GAP_UM = 72
+_THINNEST_INK_UM = 40
+_LARGEST_LUMEN_UM2 = 400**2
+_LARGEST_DUST_UM2 = 60**2
+
+
+@dataclass(frozen=True)
+class Tissue:
+    mask: Mask
+    downsample: float
+    """Slide pixels to one of the mask's."""
+
+    def patches(self, grid: PatchGrid) -> Mask:
+        """Rows × columns: the patches that touch tissue."""
+        sums = cv2.integral(self.mask.view(np.uint8))
+        step = grid.patch_px / self.downsample
+        (top, bottom), (left, right) = (
+            (
+                np.floor(np.arange(count) * step).astype(int).clip(0, size - 1),
+                np.ceil(np.arange(1, count + 1) * step).astype(int).clip(1, size),
+            )
+            for count, size in zip(grid.shape, self.mask.shape, strict=True)
+        )
+        inside = sums[bottom][:, right] - sums[top][:, right] - sums[bottom][:, left] + sums[top][:, left]
+        return np.asarray(inside > 0)
+
+
+def detect_tissue(slide: Slide, monitor: Monitor = UNWATCHED) -> Tissue:
+    mpp = slide.require_mpp()
+    downsample = max(_OVERVIEW_MPP / mpp, math.sqrt(slide.width_px * slide.height_px / _OVERVIEW_PIXELS))
+    width, height = slide.size_at(downsample)
+    overview = np.empty((height, width, 3), np.uint8)
+    for top in range(0, height, 256):
+        monitor.step("Finding the tissue", top, height)
+        overview[top : top + 256] = slide.read(0, top, width, min(256, height - top), downsample=downsample)
+    return Tissue(tissue_mask(overview, mpp * downsample), downsample)
+
+
+def tissue_mask(overview: Pixels, mpp: float) -> Mask:
+    """Tissue in an overview of about 8 µm/px. Small enclosed spaces count as tissue, for the model to label."""
+    grey = cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY)
+    if (np.median(grey[::4, ::4]) < 40) and (grey > 180).mean() < 0.02:  # a dark field: tissue is what shines
+        found, foreign = grey > np.percentile(grey, 10) + 8, np.zeros(grey.shape, bool)
+    else:
+        roughness = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        foreign = _ink_and_borders(overview, roughness, mpp)
+        found = _stained(overview, grey, roughness) & ~foreign
+    mask = _morph(found, cv2.MORPH_CLOSE, _BRIDGED_GAP_UM / mpp)
+
+    labels, stats = _components(~mask)
+    left, top, width, height, area = stats.T
+    at_edge = (left == 0) | (top == 0) | (left + width == mask.shape[1]) | (top + height == mask.shape[0])
+    mask |= ((area * mpp**2 < _LARGEST_LUMEN_UM2) & (~at_edge | (area < 0.05 * mask.size)))[labels]
+
+    # Hairlines are scratches and the edges of cover slips.
+    labels, stats = _components(_morph(mask & ~foreign, cv2.MORPH_OPEN, 3))
+    kept = stats[:, cv2.CC_STAT_AREA] >= min(_LARGEST_DUST_UM2 / mpp**2, 0.05 * mask.size)
+    kept[0] = False
+    return np.asarray(kept[labels])
+
+
+def _stained(overview: Pixels, grey: NDArray[Any], roughness: NDArray[Any]) -> Mask:
+    """Pixels that absorb more green than glass does, or lie on a thin dark line such as a fat cell's wall."""
+    sample = overview[::2, ::2].astype(np.int16)
+    glass = sample[(grey[::2, ::2] > 170) & (roughness[::2, ::2] < 6) & (np.ptp(sample, axis=2) < 24)]
+    # Fully white pixels may be unscanned, and then say nothing of the glass's own tint.
+    scanned = glass[glass.min(axis=1) < 255]
+    glass = scanned if len(scanned) > 0.05 * len(glass) else glass
+    tint = np.median(glass, axis=0) if len(glass) > 0.01 * sample[..., 0].size else np.full(3, 245.0)
+    red, green, blue = (
+        cv2.LUT(channel, np.clip(np.arange(256) * 255 / white, 0, 255).astype(np.uint8)).astype(np.int16)
+        for channel, white in zip(cv2.split(overview), tint, strict=True)
+    )
+    hue = np.maximum(red, blue) - green
+    lines = cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, np.ones((5, 5), np.uint8))
+    return np.asarray((hue > 8) | ((lines > 6) & (hue > 1)) | ((green < 215) & (lines > 10)))
+
+
+def _ink_and_borders(overview: Pixels, roughness: NDArray[Any], mpp: float) -> Mask:
+    """Broad, smooth areas in colours that H&E does not give. Stained tissue of such a colour is rough."""
+    red, green, blue = (channel.astype(np.int16) for channel in cv2.split(overview))
+    brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    black_or_grey = (brightest < 45) | ((brightest < 170) & (brightest - darkest < 16))
+    green_or_blue = (green - red > 18) | ((blue - red > 70) & (green - red > -12))
+    marker_red = (red - green > 110) & (red - blue > 95)
+    broad = _morph(black_or_grey | green_or_blue | marker_red, cv2.MORPH_OPEN, _THINNEST_INK_UM / mpp)
+    if not broad.any():
+        return broad
+    labels, stats = _components(broad)
+    core = _morph(broad, cv2.MORPH_ERODE, 5)
+    smooth = np.bincount(labels[core & (roughness < 22)], minlength=len(stats))
+    foreign = smooth > 0.5 * np.bincount(labels[core], minlength=len(stats))
+    return _morph(foreign[labels], cv2.MORPH_DILATE, _THINNEST_INK_UM / mpp)  # with the pale fringe of a stroke
+
+
+def _morph(mask: Mask, operation: int, diameter: float) -> Mask:
+    side = max(3, round(diameter) | 1)
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
+    return np.asarray(cv2.morphologyEx(mask.view(np.uint8), operation, disc) > 0)
+
+
+def _components(mask: Mask) -> tuple[NDArray[Any], NDArray[Any]]:
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
+    return labels, stats
