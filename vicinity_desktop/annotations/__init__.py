@@ -1,0 +1,1 @@
+"""Regions, edits, tracing, the store and file formats. No torch."""

@@ -1,0 +1,188 @@
+"""A slide's annotations as they are worked on: every change is stored at once, and can be undone."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from vicinity_desktop.annotations.classes import TissueClass
+from vicinity_desktop.annotations.content import Content, Pieces
+from vicinity_desktop.annotations.draft import Draft, pieces_in, with_changes
+from vicinity_desktop.annotations.pieces import cut
+from vicinity_desktop.annotations.proposals import Tile, sheet
+from vicinity_desktop.annotations.store import Key, Store, store_path
+from vicinity_desktop.errors import StoreError
+from vicinity_desktop.slides.slide import Slide
+
+T = TypeVar("T")
+_UNDO_STEPS = 500
+
+
+@dataclass(frozen=True)
+class _Step:
+    """What to put back. It shares its shapes with the content, so it costs only what the edit touched."""
+
+    label: str
+    cells: dict[Key, Pieces]
+    classes: tuple[TissueClass, ...] | None
+
+
+def open_slide(path: Path | str, *, mpp: float | None = None) -> Slide:
+    """A slide at the resolution given here, or else the one a person once stated for it, or else its own."""
+    slide = Slide(path, mpp=mpp)
+    store = Store(store_path(slide.fingerprint))
+    try:
+        if mpp is None and (stated := store.setting("mpp")):
+            slide.state_mpp(stated)
+    except StoreError:  # whoever needs the annotations will be told
+        pass
+    finally:
+        store.close()
+    return slide
+
+
+class Document:
+    """Any thread may change it, and `content` can be read at any time without waiting.
+
+    A change that cannot be stored is kept all the same, is named by `save_error`, and is stored with the next one.
+    """
+
+    def __init__(self, fingerprint: str) -> None:
+        self.content = Content(fingerprint)
+        self.settings: dict[str, Any] = {}
+        self.save_error: StoreError | None = None
+        self._store = Store(store_path(fingerprint))
+        self._lock = threading.Lock()
+        self._undo: deque[_Step] = deque(maxlen=_UNDO_STEPS)
+        self._redo: deque[_Step] = deque()
+        self._unsaved_cells: dict[Key, Pieces] = {}
+        self._unsaved_settings: dict[str, Any] = {}
+
+    @classmethod
+    def open(cls, fingerprint: str) -> Self:
+        document = cls(fingerprint)
+        try:
+            document.refresh()
+        except StoreError:
+            document.close()
+            raise
+        return document
+
+    @property
+    def undo_label(self) -> str | None:
+        return next((step.label for step in reversed(self._undo.copy())), None)
+
+    @property
+    def redo_label(self) -> str | None:
+        return next((step.label for step in reversed(self._redo.copy())), None)
+
+    def refresh(self) -> None:
+        """Take in what other windows and commands have stored."""
+        with self._lock:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        cells, settings = self._store.read_news()
+        if not cells and not settings:
+            return
+        for key in cells.keys() & self._unsaved_cells.keys():  # both changed it: lose neither's regions
+            mine = {piece.identity for piece in self._unsaved_cells[key]}
+            self._unsaved_cells[key] += tuple(piece for piece in cells[key] if piece.identity not in mine)
+        settings |= self._unsaved_settings
+        self.content = with_changes(self.content, cells | self._unsaved_cells, settings)
+        self.settings = self.settings | settings
+        # Putting back a cell that someone else has changed since would overwrite their work.
+        for steps in (self._undo, self._redo):
+            if any(cells.keys() & step.cells.keys() for step in steps):
+                steps.clear()
+
+    def edit(self, label: str | None, change: Callable[[Draft], T]) -> T:
+        """Apply and store a change, all or nothing. With a label it is one step of undo."""
+
+        def record(draft: Draft) -> T:
+            result = change(draft)
+            if label and (draft.cells or "classes" in draft.settings):
+                self._undo.append(_reverse(label, draft))
+                self._redo.clear()
+            return result
+
+        with self._lock:
+            try:
+                try:
+                    self._store.begin()
+                    self._catch_up()
+                except StoreError as error:
+                    self.save_error = error
+                    return self._apply(record)
+                result = self._apply(record)
+                try:
+                    self._store.commit(self._unsaved_cells, self._unsaved_settings)
+                    self._unsaved_cells, self._unsaved_settings, self.save_error = {}, {}, None
+                except StoreError as error:
+                    self.save_error = error
+                return result
+            finally:
+                self._store.rollback()
+
+    def _apply(self, change: Callable[[Draft], T]) -> T:
+        draft = Draft(self.content)
+        result = change(draft)
+        if draft.cells or draft.settings:
+            self.content = with_changes(self.content, draft.cells, draft.settings)
+            self.settings = self.settings | draft.settings
+            self._unsaved_cells |= draft.cells
+            self._unsaved_settings |= draft.settings
+        return result
+
+    def undo(self) -> None:
+        self.edit(None, lambda draft: _travel(draft, self._undo, self._redo))
+
+    def redo(self) -> None:
+        self.edit(None, lambda draft: _travel(draft, self._redo, self._undo))
+
+    def remember(self, name: str, value: Any) -> None:
+        self.edit(None, lambda draft: draft.settings.update({name: value}))
+
+    def propose(self, tiles: Iterable[Tile], *, model: str, classes: Iterable[TissueClass]) -> None:
+        """Replace the proposals within each tile's frame."""
+        prepared = [(cut(tile.frame), {name: cut(shape) for name, shape in tile.outlines.items()}) for tile in tiles]
+
+        def change(draft: Draft) -> None:
+            draft.add_classes(classes)
+            for frame, outlines in prepared:
+                draft.clear("model", frame)
+                for name, shapes in outlines.items():
+                    draft.add(sheet(name, model), shapes)
+
+        self.edit(None, change)
+
+    def close(self) -> None:
+        with self._lock:
+            self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _reverse(label: str, draft: Draft) -> _Step:
+    classes = draft.before.classes if "classes" in draft.settings else None
+    return _Step(label, {key: pieces_in(draft.before, key) for key in draft.cells}, classes)
+
+
+def _travel(draft: Draft, source: deque[_Step], destination: deque[_Step]) -> None:
+    if not source:
+        return
+    step = source.pop()
+    draft.cells.update(step.cells)
+    if step.classes is not None:
+        draft.set_classes(step.classes)
+        # A model run or another window may have brought classes since.
+        after = with_changes(draft.before, draft.cells, {})
+        used = {p.identity.class_name for cell in after.cells.values() for p in cell.person + cell.model}
+        draft.add_classes(tissue for tissue in draft.before.classes if tissue.name in used)
+    destination.append(_reverse(step.label, draft))

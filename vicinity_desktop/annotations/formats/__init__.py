@@ -1,0 +1,1 @@
+"""Annotation files: QuPath GeoJSON in and out, ASAP and ImageScope XML in."""

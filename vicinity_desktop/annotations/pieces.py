@@ -1,0 +1,82 @@
+"""Areas cut on a fixed grid, so that an edit costs what it touches, and joined again without a trace."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from vicinity_desktop.annotations.shapes import NOTHING, repaired, tidy
+from vicinity_desktop.slides.grid import Box, Cell
+
+CELL_PX = 2048
+# No drawn or imported vertex has this fraction, so a vertex on a grid line was made by a cut. Stores rely on both.
+_ORIGIN_PX = -95 / 256
+
+
+def cell_at(x: float, y: float) -> Cell:
+    return math.floor((x - _ORIGIN_PX) / CELL_PX), math.floor((y - _ORIGIN_PX) / CELL_PX)
+
+
+def cell_box(first: Cell, last: Cell | None = None) -> Box:
+    """The bounds of a cell, or of the rectangle of cells from `first` to `last`."""
+    last = last or first
+    left, top, right, bottom = (_ORIGIN_PX + CELL_PX * index for index in (*first, last[0] + 1, last[1] + 1))
+    return left, top, right, bottom
+
+
+def cells_in(box: Box) -> list[Cell]:
+    (left, top), (right, bottom) = cell_at(*box[:2]), cell_at(*box[2:])
+    return [(col, row) for row in range(top, bottom + 1) for col in range(left, right + 1)]
+
+
+def on_grid_lines(coordinates: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """For each x and each y, whether it lies on a line of the grid."""
+    return np.asarray((coordinates - _ORIGIN_PX) % CELL_PX == 0)
+
+
+def cut(shape: shapely.Geometry) -> dict[Cell, shapely.Geometry]:
+    """The part of a valid area in each cell that it covers."""
+    if shape.is_empty:
+        return {}
+    left, top, right, bottom = shape.bounds
+    first, last = cell_at(left, top), cell_at(right - 1e-9, bottom - 1e-9)
+    if first[0] >= last[0] and first[1] >= last[1]:
+        return {first: shape}
+    # Halving keeps a long outline from being walked once for every cell.
+    if last[0] - first[0] >= last[1] - first[1]:
+        middle = (first[0] + last[0]) // 2
+        halves = cell_box(first, (middle, last[1])), cell_box((middle + 1, first[1]), last)
+    else:
+        middle = (first[1] + last[1]) // 2
+        halves = cell_box(first, (last[0], middle)), cell_box((first[0], middle + 1), last)
+    before, after = (cut(_clip(shape, half)) for half in halves)
+    return before | after
+
+
+def _clip(shape: shapely.Geometry, box: Box) -> shapely.Geometry:
+    def exact(coordinates: NDArray[np.float64]) -> NDArray[np.float64]:
+        for corner in (box[:2], box[2:]):
+            coordinates = np.where(np.abs(coordinates - corner) < 1e-8, corner, coordinates)
+        return coordinates
+
+    return shapely.transform(tidy(shape & shapely.box(*box)), exact)
+
+
+def join(pieces: Iterable[shapely.Geometry]) -> shapely.Geometry:
+    """The area that `cut` was given, with the vertices it had."""
+    pieces = list(pieces)
+    polygons = shapely.get_parts(pieces)
+    points, owners = shapely.get_coordinates(polygons, return_index=True)
+    was_cut = np.bincount(owners, on_grid_lines(points).any(axis=1), len(polygons)) > 0
+    if not was_cut.any():
+        return tidy(pieces) if pieces else NOTHING
+    merged = shapely.get_parts(shapely.disjoint_subset_union_all(polygons[was_cut]))
+    return tidy([*polygons[~was_cut], *map(_uncut, merged)])
+
+
+def _uncut(polygon: shapely.Polygon) -> shapely.Geometry:
+    rings = [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(polygon)]
+    shell, *holes = (ring[~on_grid_lines(ring).any(axis=1)] for ring in rings)
+    return repaired(shapely.Polygon(shell, [hole for hole in holes if len(hole) > 2])) if len(shell) > 2 else NOTHING

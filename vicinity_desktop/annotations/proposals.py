@@ -1,0 +1,62 @@
+"""A model's outlines: tiles as they are traced, and the whole regions that they add up to."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import shapely
+
+from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
+from vicinity_desktop.annotations.shapes import polygons_of, tidy, without_straight_vertices
+
+
+@dataclass(frozen=True)
+class Tile:
+    """All that a model proposes inside `frame`, by class. A tile that is not final will come again."""
+
+    frame: shapely.Geometry
+    outlines: dict[str, shapely.Geometry]
+    final: bool = True
+
+    def within(self, area: shapely.Geometry) -> "Tile":
+        frame = tidy(self.frame & area)
+        clipped = {name: tidy(shape & frame) for name, shape in self.outlines.items()}
+        return Tile(frame, {name: shape for name, shape in clipped.items() if not shape.is_empty}, self.final)
+
+
+def join_tiles(tiles: Iterable[Tile]) -> dict[str, list[shapely.Polygon]]:
+    """Each class's polygons, merged across tiles."""
+    whole, cut = defaultdict(list), defaultdict(list)
+    for tile in tiles:
+        rim = tile.frame.boundary
+        shapely.prepare(rim)
+        for name, shape in tile.outlines.items():
+            polygons = polygons_of(shape)
+            at_rim = shapely.intersects(rim, polygons)
+            whole[name] += list(polygons[~at_rim])
+            cut[name] += list(polygons[at_rim])
+    return {name: [*whole[name], *polygons_of(shapely.disjoint_subset_union_all(cut[name]))] for name in whole}
+
+
+def proposed_regions(tiles: Iterable[Tile], *, slide: str, model: str) -> list[Region]:
+    """One region for each connected area. `slide` is the slide's fingerprint and `model` the model's label."""
+    return [
+        region
+        for name, polygons in join_tiles(tiles).items()
+        for region in separate(sheet(name, model), polygons, slide=slide)
+    ]
+
+
+def sheet(class_name: str, model: str) -> Identity:
+    """All that one model proposes for one class. It has no id: its connected areas get theirs from `separate`."""
+    return Identity(id="", state=State.PROPOSED, class_name=class_name, model=model)
+
+
+def separate(identity: Identity, polygons: Iterable[shapely.Polygon], *, slide: str) -> list[Region]:
+    return [
+        Region(
+            replace(identity, id=proposal_id(slide, identity.class_name, polygon.bounds)),
+            without_straight_vertices(polygon),
+        )
+        for polygon in polygons
+    ]

@@ -1,0 +1,50 @@
+"""Small operations on areas that always give valid areas back."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+NOTHING = shapely.Polygon()
+SNAP_PX = 1 / 256
+"""The precision of overlays between outlines that run along each other, which would otherwise leave spikes."""
+_HAIR_PX = 1e-3
+
+
+def polygons_of(shapes: Any) -> NDArray[np.object_]:
+    """The polygons in a geometry or in several, without the slivers that floating-point cuts leave."""
+    parts = shapely.get_parts(shapely.get_parts(shapes))
+    return np.asarray(parts[shapely.area(parts) > _HAIR_PX * shapely.length(parts)])
+
+
+def area_of(polygons: NDArray[np.object_]) -> shapely.Geometry:
+    """Polygons that do not overlap, as one geometry."""
+    return NOTHING if not len(polygons) else polygons[0] if len(polygons) == 1 else shapely.multipolygons(polygons)
+
+
+def tidy(shape: shapely.Geometry) -> shapely.Geometry:
+    return area_of(polygons_of(shape))
+
+
+def repaired(shape: shapely.Geometry) -> shapely.Geometry:
+    """A valid area. A loop drawn twice over stays filled, and overlapping parts merge."""
+    return tidy(shape if shape.is_valid else shapely.make_valid(shape, method="structure", keep_collapsed=False))
+
+
+def union(shapes: Iterable[shapely.Geometry], *, snap: float | None = None) -> shapely.Geometry:
+    shapes = [shape for shape in shapes if not shape.is_empty]
+    return shapes[0] if len(shapes) == 1 else tidy(shapely.union_all(shapes, grid_size=snap))
+
+
+def without_straight_vertices(shape: shapely.Geometry) -> shapely.Geometry:
+    return repaired(shapely.simplify(shape, 0, preserve_topology=False))
+
+
+def on_whole_pixels(shape: shapely.Geometry) -> shapely.Geometry:
+    """A valid area with whole coordinates, which may be empty."""
+    coordinates = shapely.get_coordinates(shape)
+    if (coordinates == coordinates.round()).all() and shape.is_valid:
+        return tidy(shape)
+    return tidy(shapely.set_precision(shapely.set_precision(repaired(shape), 1), 0))
