@@ -1,0 +1,1 @@
+"""The streaming engine, and the segmentation of one slide from start to finish."""

@@ -1,0 +1,82 @@
+"""The fast form of a network: the same modules, with the arithmetic that changes nothing taken out."""
+
+import copy
+
+import torch
+from segmentation_models_pytorch.decoders.deeplabv3.decoder import ASPPPooling
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from vicinity_desktop.inference.devices import Device
+from vicinity_desktop.networks.maf import MAF
+
+
+class _Pooling(nn.Module):
+    """Upsampling one pixel is repeating it."""
+
+    def __init__(self, layers: ASPPPooling) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        repeated: Tensor = self.layers(maps).expand(-1, -1, *maps.shape[2:])
+        return repeated.contiguous(memory_format=torch.channels_last)
+
+
+@torch.no_grad()
+def fast_copy(plain: MAF, device: Device) -> MAF:
+    """Folded, channels-last and in the device's arithmetic. Embedding and attention are cheap, and keep float32."""
+    network = copy.deepcopy(plain).eval().requires_grad_(False)
+    pairs, input_sides = _observe(network)
+    for name, side in input_sides.items():
+        _drop_taps_in_padding(network.get_submodule(name), side)
+    for conv, norm in pairs:
+        network.set_submodule(conv, fuse_conv_bn_eval(network.get_submodule(conv), network.get_submodule(norm)))  # type: ignore[arg-type, type-var]
+        network.set_submodule(norm, nn.Identity())
+    _fold_fusion(network)
+    for name, module in list(network.named_modules()):
+        if isinstance(module, ASPPPooling):
+            network.set_submodule(name, _Pooling(module))
+        elif isinstance(module, nn.ReLU):
+            module.inplace = module.inplace or name.startswith("decoder.")
+    network.to(device.target)
+    for part in (network.encoder, network.fusion, network.decoder, network.head):
+        part.to(dtype=device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
+
+
+def _observe(network: MAF) -> tuple[list[tuple[str, str]], dict[str, int]]:
+    """Run one patch, to see which BatchNorm directly follows which convolution, and each convolution's input size."""
+    pairs, input_sides = [], {}
+    latest: list[tuple[str, Tensor]] = []
+    names = {module: name for name, module in network.named_modules()}
+
+    def note(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if isinstance(module, nn.Conv2d):
+            input_sides[names[module]] = inputs[0].shape[-1]
+            latest[:] = [(names[module], output)]
+        elif latest and latest[0][1] is inputs[0]:
+            pairs.append((latest[0][0], names[module]))
+
+    # Subclasses do more than their base, and are left alone.
+    hooks = [module.register_forward_hook(note) for module in names if type(module) in (nn.Conv2d, nn.BatchNorm2d)]
+    size = network.design.patch_size
+    features, pooled = network.encode(network.normalise(torch.zeros(1, size, size, 3, dtype=torch.uint8)))
+    network.decode(features, network.embed(pooled))
+    for hook in hooks:
+        hook.remove()
+    return pairs, input_sides
+
+
+def _drop_taps_in_padding(conv: nn.Module, input_side: int) -> None:
+    assert isinstance(conv, nn.Conv2d)
+    if conv.kernel_size == (3, 3) and conv.padding == conv.dilation and min(conv.dilation) >= max(input_side, 2):
+        conv.weight = nn.Parameter(conv.weight[..., 1:2, 1:2].clone(), requires_grad=False)
+        conv.kernel_size, conv.dilation, conv.padding = (1, 1), (1, 1), (0, 0)
+
+
+def _fold_fusion(network: MAF) -> None:
+    fusion, norm = network.fusion, network.fusion.norm
+    assert isinstance(norm, nn.BatchNorm2d) and norm.running_var is not None
+    fusion.of_context.weight *= (norm.weight / (norm.running_var + norm.eps).sqrt())[:, None]
+    fusion.of_map, fusion.norm = fuse_conv_bn_eval(fusion.of_map, norm), nn.Identity()

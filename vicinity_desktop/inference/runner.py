@@ -1,0 +1,125 @@
+"""The fast network on one device, with batches that shrink to fit its memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from vicinity_desktop.errors import DeviceError
+from vicinity_desktop.inference.devices import Device, first_line
+from vicinity_desktop.inference.folding import fast_copy
+from vicinity_desktop.memory.slide_memory import SCORE_STEP, Scores
+from vicinity_desktop.networks.attention import Projections
+from vicinity_desktop.networks.maf import MAF, Features
+from vicinity_desktop.slides.source import Pixels
+
+_CPU_BATCH, _GPU_BATCH = 4, 16
+_FINEST_STRIDE = 4
+
+
+class Runner:
+    """Any number of threads may call it, each inside `working`."""
+
+    def __init__(self, plain: MAF, device: Device) -> None:
+        self.device, self.design = device, plain.design
+        self.batch_size = _GPU_BATCH if device.is_gpu else _CPU_BATCH
+        with self._gpu_faults():
+            self._network = fast_copy(plain, device)
+            if device.is_gpu:
+                torch.cuda.synchronize(device.target)  # other streams are about to read the weights
+
+    @contextmanager
+    def _gpu_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if not self.device.is_gpu:
+                raise
+            raise DeviceError(first_line(error)) from error
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Make this thread a worker: one core to itself and, on a GPU, a stream, so that copies overlap computing."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with self._gpu_faults(), torch.inference_mode():
+                if self.device.is_gpu:
+                    with torch.cuda.stream(torch.cuda.Stream(self.device.target)):  # type: ignore[no-untyped-call]
+                        yield
+                else:
+                    yield
+        finally:
+            torch.set_num_threads(threads)
+
+    def feature_budget(self) -> int:
+        """Bytes of features that may wait on the device."""
+        with self._gpu_faults():
+            return torch.cuda.mem_get_info(self.device.target)[0] // 3 if self.device.is_gpu else 1 << 30
+
+    def _in_batches(self, count: int, run: Callable[[slice], list[Tensor]]) -> list[Tensor]:
+        while True:
+            size = self.batch_size
+            try:
+                parts = [run(slice(start, start + size)) for start in range(0, count, size)]
+                return parts[0] if len(parts) == 1 else [torch.cat(tensors) for tensors in zip(*parts, strict=True)]
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise
+                self.batch_size = min(self.batch_size, size // 2)
+            torch.cuda.empty_cache()
+
+    def _upload(self, array: NDArray[np.generic]) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory().to(self.device.target, non_blocking=True) if self.device.is_gpu else tensor
+
+    def encode(self, patches: Pixels) -> tuple[Features, NDArray[np.float32], Projections]:
+        """Features for the decoder, embeddings, and their projections. All are complete on return, on any stream."""
+        network, pixels = self._network, self._upload(patches)
+        depths: list[int] = []
+
+        def run(batch: slice) -> list[Tensor]:
+            features, pooled = network.encode(network.normalise(pixels[batch]).to(self.device.dtype))
+            depths[:] = features
+            return [pooled, *features.values()]
+
+        pooled, *maps = self._in_batches(len(patches), run)
+        embeddings = network.embed(pooled)
+        projections = network.attention.project(embeddings)
+        return dict(zip(depths, maps, strict=True)), _finite(embeddings).cpu().numpy(), projections
+
+    def project(self, embeddings: NDArray[np.float32]) -> Projections:
+        projections = self._network.attention.project(self._upload(embeddings))
+        _finite(projections.values)  # also waits for this stream
+        return projections
+
+    def attend(
+        self, own: Projections, nearby: list[Projections], neighbours: NDArray[np.int64]
+    ) -> tuple[Tensor, Tensor]:
+        """`neighbours` indexes the patches of `nearby`, taken in order."""
+        keys, values = torch.cat([each.keys for each in nearby]), torch.cat([each.values for each in nearby])
+        return self._network.attention.forward(own.queries, keys, values, self._upload(neighbours))
+
+    def logits(self, features: Features, context: Tensor) -> Tensor:
+        def run(batch: slice) -> list[Tensor]:
+            maps = {depth: each[batch] for depth, each in features.items()}
+            return [self._network.decode(maps, context[batch].to(self.device.dtype))]
+
+        return self._in_batches(len(context), run)[0].float()
+
+    def scores(self, features: Features, context: Tensor) -> Scores:
+        logits = _finite(self.logits(features, context))
+        if (excess := logits.shape[-1] * _FINEST_STRIDE // self.design.patch_size) > 1:
+            logits = functional.avg_pool2d(logits, excess)
+        steps = logits.contiguous().log_softmax(dim=1).div_(-SCORE_STEP).round_().clamp_(max=255)
+        return steps.to(torch.uint8).cpu().numpy()
+
+
+def _finite(values: Tensor) -> Tensor:
+    if not values.sum().isfinite():
+        raise DeviceError("The network's numbers overflowed. Use --float32, or another model.")
+    return values

@@ -1,0 +1,1 @@
+"""The per-slide cache, attention maps and ellipses. No torch."""

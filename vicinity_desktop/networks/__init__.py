@@ -1,0 +1,1 @@
+"""MAF⁺ and the model file. `card` needs no torch."""
