@@ -16,7 +16,7 @@ class Progress:
     total: float = 0
 
 
-def _ignore(_: object) -> None:
+def ignore(_: object) -> None:
     return None
 
 
@@ -27,8 +27,8 @@ class Monitor:
     The callbacks run on the working thread. Any thread may set `cancel`.
     """
 
-    progress: Callable[[Progress], None] = _ignore
-    notice: Callable[[str], None] = _ignore
+    progress: Callable[[Progress], None] = ignore
+    notice: Callable[[str], None] = ignore
     cancel: threading.Event = field(default_factory=threading.Event)
 
     def check(self) -> None:

@@ -61,7 +61,12 @@ def _clip(shape: shapely.Geometry, box: Box) -> shapely.Geometry:
             coordinates = np.where(np.abs(coordinates - corner) < 1e-8, corner, coordinates)
         return coordinates
 
-    return shapely.transform(tidy(shape & shapely.box(*box)), exact)
+    polygons = shapely.get_parts(shape)
+    bounds = shapely.bounds(polygons)
+    inside = ((bounds[:, :2] >= box[:2]) & (bounds[:, 2:] <= box[2:])).all(axis=1)
+    crossing = ((bounds[:, :2] < box[2:]) & (bounds[:, 2:] > box[:2])).all(axis=1) & ~inside
+    clipped = shapely.transform(shapely.intersection(polygons[crossing], shapely.box(*box)), exact)
+    return tidy([*polygons[inside], *clipped])
 
 
 def join(pieces: Iterable[shapely.Geometry]) -> shapely.Geometry:

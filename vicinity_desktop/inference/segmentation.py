@@ -15,7 +15,7 @@ from vicinity_desktop.inference.outlining import Layout, Outliner
 from vicinity_desktop.inference.plan import BLOCK, blocks_of
 from vicinity_desktop.memory.slide_memory import Scores, SlideMemory, memory_path
 from vicinity_desktop.networks.card import ModelFile
-from vicinity_desktop.progress import UNWATCHED, Monitor
+from vicinity_desktop.progress import UNWATCHED, Monitor, ignore
 from vicinity_desktop.slides.grid import Box, Cell, PatchGrid
 from vicinity_desktop.slides.slide import Slide
 from vicinity_desktop.slides.tissue import detect_tissue
@@ -27,14 +27,18 @@ DEFAULT_MIN_AREA_UM2 = 500.0
 T = TypeVar("T")
 
 
+def _no_view() -> None:
+    return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     area_px: shapely.Geometry | None = None
     """Outline only this part of the slide."""
     min_area_um2: float = DEFAULT_MIN_AREA_UM2
-    view_px: Callable[[], Box | None] = lambda: None
+    view_px: Callable[[], Box | None] = _no_view
     """Asked often, from worker threads. What it returns comes first, and is previewed."""
-    on_tile: Callable[[Tile], None] = lambda _: None
+    on_tile: Callable[[Tile], None] = ignore
     """Called from worker threads with each preview and each final tile."""
     remember: bool = True
     """Use and fill the slide's memory on disk."""
@@ -52,23 +56,14 @@ class Segmenter:
         self.model, self._device_name, self._float32 = model, device, float32
         self._runner: Runner | None = None
         self._loading = threading.Lock()
-
-    @property
-    def device_label(self) -> str | None:
+        self.device_label: str | None = None
         """None until the network has been needed."""
-        return self._runner.device.label if self._runner else None
 
     def open_memory(self, slide: Slide) -> SlideMemory:
         return SlideMemory(memory_path(slide, self.model.trunk_digest, float32=self._float32), self.model.digest)
 
     def grid(self, slide: Slide) -> PatchGrid:
         return PatchGrid.over(slide, mpp=self.model.card.mpp, patch_size=self.model.card.design.patch_size)
-
-    def is_remembered(self, slide: Slide) -> bool:
-        """Whether `segment` would need no inference."""
-        with self.open_memory(slide) as memory:
-            tissue = memory.tissue()
-            return tissue is not None and len(memory.decoded_cells()) == tissue.patches(self.grid(slide)).sum()
 
     def segment(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> list[Tile]:
         """The final tiles, row by row. A cancelled run resumes where it stopped."""
@@ -135,6 +130,7 @@ class Segmenter:
                     self._runner = Runner(load_network(self.model), device)
                 except DeviceError as error:
                     return self._fall_back(error, monitor)
+                self.device_label = device.label
             return self._runner
 
     def _on_best_device(self, work: Callable[["Runner"], T], monitor: Monitor) -> T:
@@ -154,6 +150,7 @@ class Segmenter:
 
         monitor.notice(f"Going on with the CPU, because the GPU failed: {error}")
         self._runner = Runner(load_network(self.model), cpu(float32=self._float32))
+        self.device_label = self._runner.device.label
         return self._runner
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -36,6 +36,8 @@ class Schedule:
     learning_rate: float = 1e-3
     helper_weight: float = 0.2
     composite_share: float = 0.5
+    crop_share: float = 0.75
+    """The first part of the run, which sees views half a patch wide. They teach more for the same arithmetic."""
     seed: int = 0
 
 
@@ -60,14 +62,14 @@ class _Batches:
         self._last_seen = np.zeros(patch_count, np.int64)
         self._count = 0
 
-    def draw(self) -> _Batch:
+    def draw(self, size: int) -> _Batch:
         self._count += 1
-        samples = [self._sampler.sample() for _ in range(self._batch_size)]
+        samples = [self._sampler.sample(size) for _ in range(self._batch_size)]
         neighbours = np.stack([sample.neighbours.ravel() for sample in samples]).astype(np.int64)
         stands_for = np.array([sample.stands_for for sample in samples])
         self._last_seen[stands_for[stands_for >= 0]] = self._count
         seen = np.unique(neighbours.clip(min=0))
-        oldest = seen[np.argsort(self._last_seen[seen], kind="stable")[: max(1, self._batch_size // 8)]]
+        oldest = seen[np.argsort(self._last_seen[seen], kind="stable")[: max(1, self._batch_size // 12)]]
         self._last_seen[oldest] = self._count
         arrays = (
             np.stack([sample.pixels for sample in samples]),
@@ -170,9 +172,13 @@ def fit(
         trainer = _Trainer(network, torch.from_numpy(allowed), len(index.patches), schedule, device)
         started, losses, fraction = time.monotonic(), [], 0.0
         seconds = max(schedule.max_seconds - (started - began), 1e-3)
-        upcoming = reader.submit(batches.draw)
+
+        def draw_next() -> Future[_Batch]:
+            return reader.submit(batches.draw, card.design.patch_size // (2 if fraction < schedule.crop_share else 1))
+
+        upcoming = draw_next()
         while fraction < 1:
-            batch, upcoming = upcoming.result(), reader.submit(batches.draw)
+            batch, upcoming = upcoming.result(), draw_next()
             losses.append(trainer.step(batch, fraction))
             fraction = max(len(losses) / steps, (time.monotonic() - started) / seconds)
             monitor.step(f"Training, loss {np.mean(losses[-50:]):.2f}", min(fraction, 1), 1)

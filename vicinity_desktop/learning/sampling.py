@@ -31,14 +31,14 @@ class Sample:
 class _Landscape:
     """Random smooth heights over a neighbourhood, one field for each region. The highest field owns a point."""
 
-    def __init__(self, regions: int, rng: np.random.Generator) -> None:
+    def __init__(self, regions: int, rng: np.random.Generator, *, view_extent: float) -> None:
         wavelengths = np.geomspace(0.15, 14, 24)  # in patches
         angles = rng.uniform(0, 2 * np.pi, (regions, 24))
         self._waves = np.stack([np.cos(angles), np.sin(angles)], axis=-1) * (2 * np.pi / wavelengths)[:, None]
         self._phases = rng.uniform(0, 2 * np.pi, (regions, 24, 1))
         self._heights = wavelengths ** rng.uniform(0.5, 1.3) * rng.uniform(0.3, 1, (regions, 24))
-        # All fields are level at one point of the middle patch, so that borders run through it.
-        self._level = self._at(rng.uniform(-0.35, 0.35, (2, 1)))
+        # All fields are level at one point of the view, so that borders run through it.
+        self._level = self._at(rng.uniform(-0.35, 0.35, (2, 1)) * view_extent)
 
     def _at(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray(np.einsum("rw,rwp->rp", self._heights, np.sin(self._waves @ points + self._phases)))
@@ -73,11 +73,12 @@ class Sampler:
             self._choices_in_group[self._groups[patch]].append(choice)
         self._densities: dict[int, NDArray[np.float64]] = {}
 
-    def sample(self) -> Sample:
+    def sample(self, size: int) -> Sample:
+        """A view `size` px wide, which is at most a patch."""
         rng = self._rng
         choice = self._choose()
         composite = rng.random() < self._composite_share
-        layers, neighbours = self._composite(choice) if composite else self._real(choice)
+        layers, neighbours = self._composite(choice, size) if composite else self._real(choice, size)
         pixels = augment.restain(_pixels(layers), rng)
         neighbours = self._thin_out(neighbours)
         defocused = (neighbours >= 0).sum() > 8 and rng.random() < _DEFOCUSED_SHARE
@@ -112,9 +113,9 @@ class Sampler:
             self._densities[group] = augment.stain_density(np.vstack([t[::4, ::4, :3].reshape(-1, 3) for t in tiles]))
         return self._densities[group]
 
-    def _view(self, choice: int, density: NDArray[np.float64], *, angle: float) -> Layers:
-        """A patch-sized view near a pixel of the chosen label, turned, scaled, and stained toward `density`."""
-        rng, size = self._rng, self._index.design.patch_size
+    def _view(self, choice: int, size: int, density: NDArray[np.float64], *, angle: float) -> Layers:
+        """A view near a pixel of the chosen label, turned, scaled, and stained toward `density`."""
+        rng = self._rng
         patch = self._index.patches[self._patches[choice]]
         centre = self._index.point_with(patch, self._labels[choice], rng) + rng.integers(-size // 4, size // 4, 2)
         scale = float(np.exp(np.clip(rng.normal(0, _SCALE_SPREAD), -0.45, 0.45)))
@@ -132,15 +133,15 @@ class Sampler:
         share, strength = self._rng.uniform(-0.2, 1.1), self._rng.uniform(0.65, 1.05)
         return np.asarray(strength * self._density(choice) ** (1 - share) * self._density(self._choose()) ** share)
 
-    def _real(self, choice: int) -> tuple[Layers, Slots]:
-        layers = self._view(choice, self._new_density(choice), angle=self._rng.uniform(-0.4, 0.4))
+    def _real(self, choice: int, size: int) -> tuple[Layers, Slots]:
+        layers = self._view(choice, size, self._new_density(choice), angle=self._rng.uniform(-0.4, 0.4))
         neighbours = self._index.neighbours(self._index.patches[self._patches[choice]])
         # The neighbourhood turns and flips with the patch.
         turns, flip = int(self._rng.integers(4)), int(self._rng.choice([-1, 1]))
         turned = np.ascontiguousarray(np.rot90(layers.view(np.uint32), turns)[::flip]).view(np.uint8)
         return turned, np.rot90(neighbours, turns)[::flip]
 
-    def _composite(self, first: int) -> tuple[Layers, Slots]:
+    def _composite(self, first: int, size: int) -> tuple[Layers, Slots]:
         """The middle patch of a slide that exists only for this sample: real fields between irregular borders."""
         rng, design = self._rng, self._index.design
         others = [
@@ -148,9 +149,9 @@ class Sampler:
         ]
         choices = [first, *others]
         density = self._new_density(first)
-        views = [self._view(choice, density, angle=rng.uniform(0, 2 * np.pi)) for choice in choices]
-        landscape = _Landscape(len(choices), rng)
-        owners = landscape.owners(extent=1, samples=32, side=design.patch_size)
+        views = [self._view(choice, size, density, angle=rng.uniform(0, 2 * np.pi)) for choice in choices]
+        landscape = _Landscape(len(choices), rng, view_extent=size / design.patch_size)
+        owners = landscape.owners(extent=size / design.patch_size, samples=32, side=size)
         layers = views[0]
         for region, view in enumerate(views[1:], start=1):
             shown = ((owners == region) | _gaps(layers)) & ~_gaps(view)
@@ -194,7 +195,7 @@ def _gaps(layers: Layers) -> NDArray[np.bool_]:
 def _balanced(
     areas: NDArray[np.float32], labels: NDArray[np.intp], collections: NDArray[np.intp], groups: NDArray[np.intp]
 ) -> NDArray[np.float64]:
-    """Chances in which a label, a collection within it and a group within that each count by a power of their area below 1."""
+    """Chances in which a label, a collection within it and a group within that count by less than their area."""
 
     def totals(weights: NDArray[np.floating], *keys: NDArray[np.intp]) -> NDArray[np.float64]:
         _, members = np.unique(np.stack(keys), axis=1, return_inverse=True)

@@ -110,3 +110,14 @@ def _parse(path: Path, stored: dict[str, Any]) -> Card:
     stored["design"] = Design(**stored["design"])
     stored["classes"] = tuple(TissueClass(each["name"], tuple(each["color"])) for each in stored["classes"])
     return Card(**stored)
+
+
+def is_model_file(name: str) -> bool:
+    """Whether a name means a model rather than a slide, going by the file's first bytes where there are some."""
+    if name == STARTER or name.lower().endswith(".safetensors"):
+        return True
+    try:
+        with Path(name).open("rb") as file:
+            return file.read(10)[4:] == b'\0\0\0\0{"'
+    except OSError:
+        return False
