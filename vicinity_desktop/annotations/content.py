@@ -104,6 +104,10 @@ class Content:
             return [cell for cell in cells_in(box) if cell in self.cells]
         return [cell for cell in self.cells if left <= cell[0] <= right and top <= cell[1] <= bottom]
 
+    def class_names_in_use(self) -> set[str | None]:
+        pieces = (piece for content in self.cells.values() for piece in content.person + content.model)
+        return {piece.identity.class_name for piece in (*pieces, *self.marks)}
+
     def regions(self) -> list[Region]:
         """Every region that is shown, whole."""
         return self.joined(piece for content in self.cells.values() for piece in content.shown) + list(self.marks)

@@ -182,7 +182,6 @@ def _travel(draft: Draft, source: deque[_Step], destination: deque[_Step]) -> No
     if step.classes is not None:
         draft.set_classes(step.classes)
         # A model run or another window may have brought classes since.
-        after = with_changes(draft.before, draft.cells, {})
-        used = {p.identity.class_name for cell in after.cells.values() for p in cell.person + cell.model}
+        used = with_changes(draft.before, draft.cells, {}).class_names_in_use()
         draft.add_classes(tissue for tissue in draft.before.classes if tissue.name in used)
     destination.append(_reverse(step.label, draft))

@@ -1,5 +1,6 @@
 """Annotations as pixels. OpenCV draws without the interpreter lock, so a window can do this in the background."""
 
+import colorsys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -97,7 +98,7 @@ def draw(content: Content, look: Look, x: int, y: int, width: int, height: int, 
             if identity.class_name in look.hidden:
                 continue
             color, proposed = content.color_of(identity), identity.state is State.PROPOSED
-            (dashed if proposed else solid).setdefault(color, []).extend(lines)
+            (dashed if proposed else solid).setdefault(_line_color(color), []).extend(lines)
             if look.fill and (proposed or identity.claims_tissue):
                 alpha = look.opacity * (0.7 if proposed else 1)
                 cv2.fillPoly(layer, to_fill, [channel * alpha for channel in (*color, 255)], shift=_FRACTION_BITS)
@@ -119,6 +120,16 @@ def draw(content: Content, look: Look, x: int, y: int, width: int, height: int, 
     _stroke(layer, selected, SELECTED_COLOR, 2.4 * look.pixel_ratio)
     _draw_marks(layer, content, look, shapely.box(left, top, right, bottom), origin, downsample)
     return layer
+
+
+@cache
+def _line_color(color: Color) -> Color:
+    """A pale colour is deepened, as it would be lost among pale tissue and glass."""
+    hue, lightness, saturation = colorsys.rgb_to_hls(*(channel / 255 for channel in color))
+    if lightness <= 0.55:
+        return color
+    red, green, blue = (round(255 * each) for each in colorsys.hls_to_rgb(hue, 0.36, min(1, 2 * saturation)))
+    return red, green, blue
 
 
 def _stroke(layer: Layer, lines: Paths, color: Color, thickness: float) -> None:

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import shapely
 import shapely.ops
 
 from vicinity_desktop.annotations.classes import TissueClass
 from vicinity_desktop.annotations.content import Picked
 from vicinity_desktop.annotations.draft import ERASED, Draft, Shapes
-from vicinity_desktop.annotations.pieces import cut
+from vicinity_desktop.annotations.pieces import cell_at, cut
 from vicinity_desktop.annotations.regions import Identity, Region, State, new_id
 from vicinity_desktop.annotations.shapes import SNAP_PX, on_whole_pixels, polygons_of, tidy, union
 from vicinity_desktop.annotations.store import MARKS
-from vicinity_desktop.slides.grid import Box
+from vicinity_desktop.slides.grid import Box, Cell
 from vicinity_desktop.slides.source import Color
 
 Hidden = frozenset[str | None]
@@ -220,12 +221,18 @@ def reshape(draft: Draft, picked: Picked, shape: shapely.Geometry, *, hidden: Hi
             if each.shape.equals_exact(picked.shape, 0)
             else tidy(union([each.shape, *gained.values()]) - union(lost.values()))
         )
-        changed = gained.keys() | lost.keys()
+        changed = gained.keys() | lost.keys() | _cells_of_other_vertices(shape, picked.shape)
         draft.remove(Picked(owned.identity, dict.fromkeys(changed, current), each.seed))
         draft.add(owned.identity, {cell: part for cell, part in cut(current).items() if cell in changed})
         _claim(draft, owned.identity, gained, hidden)
         if owned.identity.claims_tissue:
             draft.hide_proposals(lost)
+
+
+def _cells_of_other_vertices(first: shapely.Geometry, second: shapely.Geometry) -> set[Cell]:
+    """A vertex on a straight edge changes no area, but must be stored all the same."""
+    differing = np.setxor1d(*(shapely.get_coordinates(shape) @ (1, 1j) for shape in (first, second)))
+    return {cell_at(point.real, point.imag) for point in differing}
 
 
 def recolor_class(draft: Draft, name: str, color: Color) -> None:

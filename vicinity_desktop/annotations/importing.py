@@ -53,8 +53,11 @@ class Imported:
 
 def import_file(draft: Draft, file: AnnotationFile) -> Imported:
     """A region replaces the one with its id. Nothing is flattened, and a proposal never replaces a person's region."""
-    draft.add_classes(file.classes)
     existing = {region.identity.id: region for region in draft.before.regions()}
+    in_use = draft.before.class_names_in_use()
+    recolored = {tissue.name: tissue for tissue in file.classes if tissue.name not in in_use}
+    draft.set_classes(recolored.get(tissue.name, tissue) for tissue in draft.classes)
+    draft.add_classes(file.classes)
     incoming = [region for region in file.regions if _is_news(region, existing.get(region.identity.id))]
     replaced = {each.identity.id: each for each in incoming if each.identity.id in existing}
     draft.change_identities(lambda identity: None if identity.id in replaced else identity)

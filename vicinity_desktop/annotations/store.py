@@ -149,8 +149,6 @@ def _decode(identities: str, shapes: bytes) -> Pieces:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
     return tuple(
-        Region(
-            Identity(**{key: frozen(value) for key, value in stored.items()} | {"state": State(stored["state"])}), shape
-        )
+        Region(Identity(state=State(stored.pop("state")), **{key: frozen(each) for key, each in stored.items()}), shape)
         for stored, shape in zip(json.loads(identities), shapely.get_parts(shapely.from_wkb(shapes)), strict=True)
     )

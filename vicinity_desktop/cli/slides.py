@@ -52,7 +52,7 @@ def demo(
     if output is None and _has_display():
         from vicinity_desktop.gui.app import run
 
-        run([], sample=True, device=device)
+        run([], sample=True, device=None if device == "auto" else device)
         return
     folder = output or Path("vicinity-demo")
     with Slide(sample_slide()) as slide:

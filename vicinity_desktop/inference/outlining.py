@@ -153,7 +153,8 @@ class Outliner:
         """The tissue mask, from 0 to 1, at some samples."""
         step = self._sample_px / self._layout.tissue.downsample
         xs, ys = (((np.array(samples) + 0.5) * step - 0.5).astype(np.float32) for samples in (cols, rows))
-        soft = cv2.remap(self._soft_tissue, *np.meshgrid(xs, ys), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        across, down = np.meshgrid(xs, ys)
+        soft = cv2.remap(self._soft_tissue, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return np.asarray(soft * np.float32(1 / 255), np.float32)
 
     def _with_glass(self, field: Field, tissue: NDArray[np.float32]) -> Field:

@@ -35,7 +35,8 @@ class _Job:
     path: Path
     mpp: float
     view_px: Box | None
-    work: Request | Cell
+    work: Request | Cell | None
+    """None only prepares."""
 
 
 class ProcessSegmenter(Segmenter):
@@ -46,6 +47,7 @@ class ProcessSegmenter(Segmenter):
         self._process: Any = None
         self._pipe: Any = None
         self._busy = threading.Lock()
+        self._closed = False
 
     def segment(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> list[Tile]:
         plain = replace(request, view_px=WHOLE_SLIDE.view_px, on_tile=WHOLE_SLIDE.on_tile)
@@ -56,16 +58,21 @@ class ProcessSegmenter(Segmenter):
         scores: Scores = self._call(slide, cell, WHOLE_SLIDE.view_px, WHOLE_SLIDE.on_tile, monitor)
         return scores
 
+    def prepare(self, slide: Slide, monitor: Monitor = UNWATCHED) -> None:
+        self._call(slide, None, WHOLE_SLIDE.view_px, WHOLE_SLIDE.on_tile, monitor)
+
     def _call(
         self,
         slide: Slide,
-        work: Request | Cell,
+        work: Request | Cell | None,
         view_px: Callable[[], Box | None],
         on_tile: Callable[[Tile], None],
         monitor: Monitor,
     ) -> Any:
         with self._busy:
             monitor.check()
+            if self._closed:
+                raise Cancelled
             if self._process is None or not self._process.is_alive():
                 self._start()
             try:
@@ -76,7 +83,7 @@ class ProcessSegmenter(Segmenter):
                 self._stop()
                 if isinstance(error, EOFError | ConnectionError):
                     raise DeviceError(
-                        f"{slide.path}: the network's process ended, perhaps for lack of memory. Segment again to resume."
+                        f"{slide.path}: the model stopped, perhaps for lack of memory. Segment again to resume."
                     ) from error
                 raise
         if kind == "error":
@@ -93,6 +100,8 @@ class ProcessSegmenter(Segmenter):
         }
         waited = 0
         while True:
+            if self._closed:
+                raise Cancelled
             if monitor.cancel.is_set():
                 if not waited:
                     self._pipe.send(("cancel", None))
@@ -121,7 +130,8 @@ class ProcessSegmenter(Segmenter):
             self._process = None
 
     def close(self) -> None:
-        """Waits for a call under way, so cancel that first."""
+        """Any thread may call it. A call under way ends as cancelled."""
+        self._closed = True
         with self._busy:
             self._stop()
 
@@ -162,6 +172,9 @@ class _Server:
                     if isinstance(job.work, Request):
                         request = replace(job.work, view_px=lambda: self._view, on_tile=lambda t: self._send("tile", t))
                         self._send("result", self._segmenter.segment(slide, request, monitor))
+                    elif job.work is None:
+                        self._segmenter.prepare(slide, monitor)
+                        self._send("result", None)
                     else:
                         self._send("result", self._segmenter.patch_without_context(slide, job.work, monitor))
             except (VicinityError, Cancelled) as error:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -59,8 +60,11 @@ class Segmenter:
         self.device_label: str | None = None
         """None until the network has been needed."""
 
+    def memory_path(self, slide: Slide) -> Path:
+        return memory_path(slide, self.model.trunk_digest, float32=self._float32)
+
     def open_memory(self, slide: Slide) -> SlideMemory:
-        return SlideMemory(memory_path(slide, self.model.trunk_digest, float32=self._float32), self.model.digest)
+        return SlideMemory(self.memory_path(slide), self.model.digest)
 
     def grid(self, slide: Slide) -> PatchGrid:
         return PatchGrid.over(slide, mpp=self.model.card.mpp, patch_size=self.model.card.design.patch_size)
@@ -103,6 +107,16 @@ class Segmenter:
                 return scores
 
         return self._on_best_device(run, monitor)
+
+    def prepare(self, slide: Slide, monitor: Monitor = UNWATCHED) -> None:
+        """Load the network and find the tissue ahead of time, so that a run can begin at once."""
+        with self.open_memory(slide) as memory:
+            self._layout(slide, self.grid(slide), memory, monitor)
+        self.load(monitor)
+
+    def close(self) -> None:
+        """Let go of the network."""
+        self._runner = None
 
     def _layout(self, slide: Slide, grid: PatchGrid, memory: SlideMemory, monitor: Monitor) -> Layout:
         tissue = memory.tissue()

@@ -112,7 +112,7 @@ class _Trainer:
         network.train()
 
         present = (batch.neighbours >= 0) & self.filled[batch.neighbours]
-        numbers, rows = batch.neighbours.clamp(min=0).unique(return_inverse=True)
+        numbers, rows = torch.unique(batch.neighbours.clamp(min=0), return_inverse=True)
         with self._autocast():
             features, pooled = network.encode(network.normalise(batch.pixels.to(target)))
             embeddings = network.embed(torch.cat([pooled, self.memory[numbers].to(pooled)]))
@@ -160,13 +160,14 @@ def fit(
     names = label_names(slides)
     allowed = allowed_classes(names, card.class_names, card.aliases)
     with closing(PatchIndex(slides, names, card, monitor)) as index, ThreadPoolExecutor(1) as reader:
-        area = float((index.shares * allowed.any(axis=1)).sum())
+        usable = np.asarray(allowed.any(axis=1))
+        area = float((index.shares * usable).sum())
         if not area:
             raise TrainingDataError(
                 f"{slides[0].path.parent}: no labelled area lies on the slides. Check that the annotations are theirs."
             )
         steps = schedule.steps or int(np.clip(60 * area / schedule.batch_size, 300, 20000))
-        sampler = Sampler(index, allowed.any(axis=1), composite_share=schedule.composite_share, seed=schedule.seed)
+        sampler = Sampler(index, usable, composite_share=schedule.composite_share, seed=schedule.seed)
         batches = _Batches(sampler, len(index.patches), schedule.batch_size)
         network.to(device.target, memory_format=torch.channels_last)  # type: ignore[call-overload]
         trainer = _Trainer(network, torch.from_numpy(allowed), len(index.patches), schedule, device)

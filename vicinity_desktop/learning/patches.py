@@ -63,7 +63,7 @@ class PatchIndex:
             slide, truth = self._opened(number)
             grid = PatchGrid.over(slide, mpp=card.mpp, patch_size=card.design.patch_size)
             census = label_census(truth, grid, len(names))
-            labelled = census.any(axis=-1)
+            labelled = np.asarray(census.any(axis=-1))
             in_reach = cv2.dilate(labelled.view(np.uint8), np.ones((card.design.side,) * 2, np.uint8)) > 0
             kept = labelled if labelled.all() else labelled | (in_reach & detect_tissue(slide).patches(grid))
             numbers = np.full(grid.shape, -1, np.int32)

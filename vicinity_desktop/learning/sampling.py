@@ -121,7 +121,7 @@ class Sampler:
         scale = float(np.exp(np.clip(rng.normal(0, _SCALE_SPREAD), -0.45, 0.45)))
         side = int(size / scale * (abs(np.cos(angle)) + abs(np.sin(angle)))) + 6
         window = self._index.window(patch.slide, int(centre[0]) - side // 2, int(centre[1]) - side // 2, side)
-        turn = cv2.getRotationMatrix2D((side / 2, side / 2), np.degrees(angle), scale)
+        turn = np.asarray(cv2.getRotationMatrix2D((side / 2, side / 2), np.degrees(angle), scale), np.float64)
         turn[:, 2] += (size - side) / 2
         view = np.asarray(cv2.warpAffine(window, turn, (size, size), flags=cv2.INTER_CUBIC), np.uint8)
         view = augment.scale_density(view, np.append(density / self._density(choice), 1))

@@ -68,7 +68,7 @@ class AttentionMaps:
 
     def ellipses(self, monitor: Monitor = UNWATCHED) -> dict[Cell, Ellipse]:
         """Of every decoded patch that has a neighbour."""
-        cells, found = sorted(self.memory.decoded_cells()), {}
+        cells, found = sorted(self.memory.decoded_cells()), dict[Cell, Ellipse]()
         for start in range(0, len(cells), _FITS_AT_ONCE):
             monitor.step("Fitting ellipses", start, len(cells))
             stored = ((cell, self.memory.attention(cell)) for cell in cells[start : start + _FITS_AT_ONCE])

@@ -10,6 +10,7 @@ Array = NDArray[np.float64]
 _CHI_SQUARED_90 = 4.605
 _NARROWEST = 0.25  # a deviation in patches; anything narrower falls between the slots
 _ITERATIONS = 40
+_OFF_TISSUE_PENALTY = 3
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,15 @@ def fit_ellipses(maps: NDArray[np.floating], present: NDArray[np.bool_]) -> list
     )
     broad = np.column_stack([(shares * target).sum(axis=1), x, y, 1 / spread_x, 0 * ones, 1 / spread_y])
     narrow = np.column_stack([ones, xs[peak], ys[peak], ones, 0 * ones, ones])
-    fits, errors = _descend(np.vstack([broad, narrow]), np.tile(target, (2, 1)), np.tile(weights, (2, 1)), xs, ys)
-    _, x, y, a, b, c = np.where((errors[count:] < 0.999 * errors[:count])[:, None], fits[count:], fits[:count]).T
+    # A noisy map that rises toward the tissue's edge is fitted a little better by a centre far out on the glass.
+    # The centre leaves the span of the present slots only for a fit that is much better.
+    slots, inside = np.column_stack([xs, ys]), weights[..., None] > 0
+    span = np.stack([np.where(inside, slots, side).min(axis=1) - 0.5, np.where(inside, slots, -side).max(axis=1) + 0.5])
+    anywhere = np.broadcast_to(np.reshape([-side / 2, side / 2], (2, 1, 1)), span.shape)
+    starts, limits = np.vstack([broad, narrow, broad]), np.hstack([span, span, anywhere])
+    fits, errors = _descend(starts, limits, np.tile(target, (3, 1)), np.tile(weights, (3, 1)), xs, ys)
+    best = (errors.reshape(3, count) * [[1], [1.001], [_OFF_TISSUE_PENALTY]]).argmin(axis=0)
+    _, x, y, a, b, c = fits[best * count + np.arange(count)].T
 
     precisions, axes = np.linalg.eigh(np.stack([a * a, a * b, a * b, b * b + c * c], axis=-1).reshape(-1, 2, 2))
     semi_axes = np.sqrt(_CHI_SQUARED_90) * np.clip(precisions.clip(min=1e-12) ** -0.5, _NARROWEST, side / 2)
@@ -56,11 +64,14 @@ def fit_ellipses(maps: NDArray[np.floating], present: NDArray[np.bool_]) -> list
     return [Ellipse(*values) for values in np.column_stack([x, y, semi_axes, angles]).tolist()]
 
 
-def _descend(fits: Array, target: Array, weights: Array, xs: Array, ys: Array) -> tuple[Array, Array]:
+def _descend(
+    fits: Array, centre_limits: Array, target: Array, weights: Array, xs: Array, ys: Array
+) -> tuple[Array, Array]:
     """Levenberg-Marquardt on many fits at once. A fit is height, x, y, and the Cholesky factor of the precision."""
     edge, sharpest = xs.max() + 0.5, 1 / _NARROWEST
-    lowest = np.array([1e-3, -edge, -edge, 0.5 / edge, -sharpest, 0.5 / edge])
-    highest = np.array([1e3, edge, edge, sharpest, sharpest, sharpest])
+    lowest = np.tile([1e-3, 0, 0, 0.5 / edge, -sharpest, 0.5 / edge], (len(fits), 1))
+    highest = np.tile([1e3, 0, 0, sharpest, sharpest, sharpest], (len(fits), 1))
+    lowest[:, 1:3], highest[:, 1:3] = centre_limits
 
     def evaluate(values: Array, rows: NDArray[np.intp]) -> tuple[Array, Array, Array]:
         height, x, y, a, b, c = values.T[..., None]
@@ -76,7 +87,7 @@ def _descend(fits: Array, target: Array, weights: Array, xs: Array, ys: Array) -
     errors, curvature, gradient = evaluate(fits, active)
     for _ in range(_ITERATIONS):
         damped = curvature[active] + np.eye(6) * damping[active, None, None] * (curvature[active] + 1e-4)
-        trial = (fits[active] + np.linalg.solve(damped, gradient[active])[..., 0]).clip(lowest, highest)
+        trial = (fits[active] + np.linalg.solve(damped, gradient[active])[..., 0]).clip(lowest[active], highest[active])
         results = evaluate(trial, active)
         better = results[0] < errors[active]
         settled = np.abs(results[0] - errors[active]) <= 1e-4 * errors[active] + 1e-12

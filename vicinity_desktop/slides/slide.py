@@ -127,7 +127,7 @@ class Slide:
                 halves = [(x, y, width, height // 2), (x, y + height // 2, width, height - height // 2)]
             return np.concatenate([self._resample(*half, downsample) for half in halves], axis=int(width > height))
 
-        box = np.array([x, y, x + width, y + height]) * downsample + np.tile(self.offset_px, 2)
+        box = np.array([x, y, x + width, y + height], float) * downsample + np.tile(self.offset_px, 2)
         box /= (level_x, level_y) * 2
         aligned = step == 1 and bool((box == box.round()).all())
         # Lanczos keeps detail at small steps. At larger ones Hamming is as sharp, at a third of the cost.

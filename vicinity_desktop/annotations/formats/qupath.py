@@ -77,7 +77,8 @@ def _shapes(geometry: dict[str, Any]) -> list[shapely.Geometry]:
         shell, *holes = map(points_of, rings)
         return shapely.Polygon(shell, [hole for hole in holes if len(hole) > 2])
 
-    match geometry["type"], geometry.get("coordinates"):
+    coordinates: Any = geometry.get("coordinates")
+    match geometry["type"], coordinates:
         case "GeometryCollection", _:
             return [shape for part in geometry["geometries"] for shape in _shapes(part)]
         case _, []:

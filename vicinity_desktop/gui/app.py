@@ -1,0 +1,43 @@
+"""Starts the window."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import TracebackType
+
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QApplication
+
+from vicinity_desktop.files import shipped
+from vicinity_desktop.gui import dialogs
+from vicinity_desktop.gui.window import Window
+
+_SWITCH_SECONDS = 0.0005
+
+
+def application() -> QApplication:
+    # A frame gives up the interpreter lock many times, and each time waits up to this long to get it back.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    app = QApplication(["vicinity"])
+    app.setApplicationName("Vicinity")
+    app.setStyle("Fusion")
+    app.setWindowIcon(QIcon(str(shipped("resources") / "icon.svg")))
+    return app
+
+
+def run(paths: Sequence[Path], *, mpp: float | None = None, sample: bool = False, device: str | None = None) -> None:
+    """Returns when the window is closed."""
+    app = application()
+    window = Window(device=device)
+
+    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        sys.__excepthook__(kind, error, trace)
+        dialogs.show_error(window, error)
+
+    sys.excepthook = report
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: window.close() and app.quit())
+    window.opening.open_sample() if sample else window.opening.open(paths, mpp=mpp)
+    window.show()
+    app.exec()

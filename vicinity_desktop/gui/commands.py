@@ -1,0 +1,313 @@
+"""Every command of the window once, with its keys, in the menus and on the toolbar."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QPoint, QSize, Qt
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QMenu, QSizePolicy, QToolButton, QTreeWidget, QTreeWidgetItem, QWidget
+
+from vicinity_desktop.annotations import cleanup
+from vicinity_desktop.annotations.regions import State
+from vicinity_desktop.annotations.shapes import union
+from vicinity_desktop.gui import dialogs
+from vicinity_desktop.gui.model_menu import ModelMenu, model_title
+from vicinity_desktop.gui.opening import ask_mpp
+from vicinity_desktop.gui.panels.classes import NO_CLASS
+from vicinity_desktop.gui.theme import icon, label, menu_text, swatch, tip
+from vicinity_desktop.gui.tools import painting, shapes
+from vicinity_desktop.gui.tools.attention import AttentionProbe
+from vicinity_desktop.gui.tools.select import Select
+from vicinity_desktop.gui.tools.vertices import VertexEditor
+from vicinity_desktop.gui.view.tool import Tool
+
+if TYPE_CHECKING:
+    from vicinity_desktop.gui.window import Window
+
+_OTHER_KEYS = {
+    "Choose a class, and give it to the selection": "1 to 9, 0 for none",
+    "Hide all overlays": "hold H",
+    "Pan with any tool": "hold Space, or the arrow keys",
+    "Erase with a drawing tool": "hold Alt",
+}
+
+
+class Commands:
+    def __init__(self, window: "Window") -> None:
+        self._window, self._workspace = window, window.workspace
+        self.actions: dict[str, QAction] = {}
+        """By their first title."""
+        self._icons: dict[QAction | QToolButton, str] = {}
+        self._need_slide: list[QAction] = []
+        self._tool_group = QActionGroup(window)
+        self._class_menu = QMenu("Set class", window)
+        self._class_menu.aboutToShow.connect(self._fill_classes)
+        self._recent_menu = QMenu("Open recent", window)
+        self._recent_menu.aboutToShow.connect(self._fill_recent)
+        self._model_menu = ModelMenu(window, self._workspace.preferences, window.segmenting, window.opening)
+        self._model_button, self._segment_button = QToolButton(), QToolButton()
+        bar = window.menuBar()
+        self._file_commands(bar.addMenu("&File"))
+        self._edit_commands(bar.addMenu("&Edit"))
+        self._view_commands(bar.addMenu("&View"))
+        self._tool_commands(bar.addMenu("&Tools"))
+        self._segment_menu = bar.addMenu("&Segment")
+        self._segment_commands(self._segment_menu)
+        bar.addMenu(self._model_menu)
+        self._help_commands(bar.addMenu("&Help"))
+        self._fill_toolbar()
+        self.paint_icons()
+        self._take_select()
+        window.canvas.menu_wanted.connect(self._open_context_menu)
+        workspace, segmenting = self._workspace, window.segmenting
+        for signal in (workspace.changed, workspace.look_changed, segmenting.progressed, segmenting.model_changed):
+            signal.connect(self._refresh)
+        self._refresh()
+
+    def _add(
+        self,
+        menu: QMenu | None,
+        title: str,
+        act: Callable[[], object],
+        keys: str = "",
+        icon: str = "",
+        *,
+        anytime: bool = False,
+    ) -> QAction:
+        action = self.actions[title] = QAction(title, self._window)
+        action.setShortcuts([QKeySequence(key) for key in keys.split()])
+        action.setToolTip(
+            f"{title} ({action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)})" if keys else title
+        )
+        action.triggered.connect(lambda: act())
+        (menu or self._window).addAction(action)
+        if icon:
+            self._icons[action] = icon
+            action.setIconVisibleInMenu(False)
+        if not anytime:
+            self._need_slide.append(action)
+        return action
+
+    def _toggle(
+        self, menu: QMenu, title: str, switch: Callable[[bool], object], keys: str, icon: str = "", *, on: bool = False
+    ) -> None:
+        action = self._add(menu, title, lambda: switch(action.isChecked()), keys, icon)
+        action.setCheckable(True)
+        action.setChecked(on)
+
+    def _tool(self, menu: QMenu, title: str, tool: Tool, keys: str, icon: str = "") -> None:
+        def take(_: bool) -> None:
+            self._window.canvas.set_tool(tool)
+            self._window.canvas.setFocus()
+            self._workspace.told.emit(tool.hint if self._workspace.session else "")
+
+        self._toggle(menu, title, take, keys, icon)
+        action = self._tool_group.addAction(self.actions[title])
+        action.setToolTip(f"{action.toolTip()}\n{tool.hint}")
+
+    def _take_select(self) -> None:
+        self.actions["Select"].trigger()
+
+    def _file_commands(self, menu: QMenu) -> None:
+        window, opening, exchange = self._window, self._window.opening, self._window.exchange
+        self._add(menu, "Open…", opening.browse_slides, "Ctrl+O", "folder-open-outline", anytime=True)
+        self._add(menu, "Open a folder…", opening.browse_folder, "Ctrl+Shift+O", anytime=True)
+        menu.addMenu(self._recent_menu)
+        self._add(menu, "Open the synthetic sample", opening.open_sample, anytime=True)
+        self._add(menu, "Next slide", partial(opening.step, 1), "PgDown")
+        self._add(menu, "Previous slide", partial(opening.step, -1), "PgUp")
+        self._add(menu, "Resolution…", lambda: ask_mpp(window, self._workspace))
+        menu.addSeparator()
+        self._add(menu, "Import annotations…", exchange.browse_annotations, "Ctrl+I")
+        self._add(menu, "Export to QuPath…", exchange.export_annotations, "Ctrl+E", "export")
+        self._add(menu, "Export the areas as CSV…", exchange.export_areas)
+        self._add(menu, "Save the view as a picture…", lambda: exchange.save_picture(window.canvas.picture()), "Ctrl+P")
+        self._add(None, "Save", lambda: self._workspace.told.emit("Each edit is saved as you make it."), "Ctrl+S")
+        menu.addSeparator()
+        self._add(menu, "Quit", window.close, "Ctrl+Q", anytime=True)
+
+    def _edit_commands(self, menu: QMenu) -> None:
+        editing = self._window.editing
+        self._add(menu, "Undo", editing.undo, "Ctrl+Z", "undo")
+        self._add(menu, "Redo", editing.redo, "Ctrl+Shift+Z Ctrl+Y", "redo")
+        menu.addSeparator()
+        self._add(menu, "Accept", editing.accept, "Y", "check")
+        self._add(menu, "Accept all in view", editing.accept_view, "Shift+Y", "check-all")
+        menu.addMenu(self._class_menu)
+        self._add(menu, "Name", self._name_or_finish, "Return Enter")
+        self._add(menu, "Merge", editing.merge, "Ctrl+M")
+        self._add(menu, "Delete", editing.delete, "Del Backspace")
+        self._add(menu, "Deselect", editing.escape, "Esc Ctrl+Alt+R")
+        menu.addSeparator()
+        self._add(menu, "Fill holes…", partial(editing.clean_up, "Fill holes", cleanup.fill_holes, "Filled {} holes."))
+        self._add(
+            menu,
+            "Remove specks…",
+            partial(editing.clean_up, "Remove specks", cleanup.remove_specks, "Removed {} specks."),
+        )
+        self._add(menu, "Restore erased proposals in view", editing.restore_erased)
+        for number in range(10):
+            self._add(None, f"Class {number}", partial(editing.press_number, number), str(number))
+
+    def _name_or_finish(self) -> None:
+        canvas, panel = self._window.canvas, self._window.selection_panel
+        if panel.name.hasFocus():
+            canvas.setFocus()
+        elif not canvas.tool.confirm() and self._workspace.session:
+            self._workspace.session.run(lambda _: None, lambda _: panel.start_naming())
+
+    def _view_commands(self, menu: QMenu) -> None:
+        canvas = self._window.canvas
+        self._add(menu, "Zoom in", partial(canvas.zoom, 2**0.5), "+ =")
+        self._add(menu, "Zoom out", partial(canvas.zoom, 2**-0.5), "-")
+        self._add(menu, "Fit the slide", canvas.fit, "Home")
+        menu.addSeparator()
+        self._toggle(menu, "Show regions", canvas.set_outlines_shown, "A", on=True)
+        self._toggle(menu, "Fill regions", lambda on: self._workspace.restyle(fill=on), "Shift+F")
+        self._toggle(menu, "Attention ellipses", self._window.ellipses.set_shown, "Shift+I", "ellipse-outline")
+        self._toggle(menu, "Side panels", self._window.show_panels, "Shift+A", on=True)
+
+    def _tool_commands(self, menu: QMenu) -> None:
+        canvas, done = self._window.canvas, self._take_select
+        self._tool(menu, "Attention", AttentionProbe(canvas, self._window.attention), "I", "eye-outline")
+        self._tool(menu, "Select", Select(canvas), "M", "cursor-default-outline")
+        self._tool(menu, "Brush", painting.Brush(canvas), "B", "brush")
+        self._tool(menu, "Wand", painting.Wand(canvas), "W", "auto-fix")
+        self._tool(menu, "Polygon", shapes.Polygon(canvas, done), "P", "vector-polygon")
+        self._tool(menu, "Rectangle", shapes.Rectangle(canvas, done), "R", "vector-rectangle")
+        self._tool(menu, "Edit vertices", VertexEditor(canvas), "E", "vector-polyline-edit")
+        self._tool(menu, "Split", shapes.Split(canvas, done), "S", "content-cut")
+        self._tool(menu, "Ruler", shapes.Ruler(canvas), "L", "ruler")
+        menu.addSeparator()
+        self._add(menu, "Larger brush", lambda: canvas.tool.resize(1.25), "]")
+        self._add(menu, "Smaller brush", lambda: canvas.tool.resize(0.8), "[")
+
+    def _segment_commands(self, menu: QMenu) -> None:
+        window = self._window
+
+        def selected() -> None:
+            selection = self._workspace.selection
+            window.segment(lambda: union(picked.shape for picked in selection))
+
+        self._add(menu, "Segment the whole slide", window.segment, "Ctrl+Return")
+        area = shapes.AreaToSegment(window.canvas, self._take_select, lambda shape: window.segment(lambda: shape))
+        self._tool(menu, "Segment a rectangle", area, "Shift+R")
+        self._add(menu, "Segment the selected region", selected)
+        self._add(menu, "Cancel the run", window.segmenting.cancel, "Ctrl+.")
+
+    def _help_commands(self, menu: QMenu) -> None:
+        about = f"Vicinity {version('vicinity-desktop')}. MIT licence. For research use only."
+        self._add(menu, "Keys", self._show_keys, "F1", anytime=True)
+        self._add(menu, "About Vicinity", lambda: dialogs.ask(self._window, "About", [label(about)]), anytime=True)
+
+    def _show_keys(self) -> None:
+        table = QTreeWidget()
+        table.setRootIsDecorated(False)
+        table.setHeaderLabels(["To", "Press"])
+        keys = {
+            title.rstrip("…"): action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
+            for title, action in self.actions.items()
+            if action.shortcuts() and not title.startswith(("Class ", "Save"))
+        }
+        table.addTopLevelItems([QTreeWidgetItem(row) for row in (_OTHER_KEYS | keys).items()])
+        table.resizeColumnToContents(0)
+        table.setMinimumSize(540, 520)
+        dialogs.ask(self._window, "Keys", [table])
+
+    def _fill_toolbar(self) -> None:
+        """In the order of the work: open, segment, inspect, correct, export."""
+        toolbar = self._window.addToolBar("Tools")
+        toolbar.setMovable(False)
+        toolbar.setIconSize(QSize(22, 22))
+        toolbar.toggleViewAction().setVisible(False)
+        segment, model, spacer = self._segment_button, self._model_button, QWidget()
+        segment.setObjectName("primary")
+        segment.setText("Segment")
+        segment.setToolTip(self.actions["Segment the whole slide"].toolTip())
+        segment.setMenu(self._segment_menu)
+        segment.setPopupMode(QToolButton.ToolButtonPopupMode.MenuButtonPopup)
+        segment.clicked.connect(self.actions["Segment the whole slide"].trigger)
+        model.setMenu(self._model_menu)
+        model.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        model.setMaximumWidth(200)
+        self._icons[model] = "cube-outline"
+        spacer.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        groups: list[list[str | QWidget]] = [
+            ["Open…"],
+            [segment, model],
+            ["Attention", "Attention ellipses"],
+            ["Select", "Brush", "Wand", "Polygon", "Rectangle", "Edit vertices", "Split", "Ruler"],
+            ["Accept", "Accept all in view"],
+            ["Undo", "Redo", spacer, "Export to QuPath…"],
+        ]
+        for group in groups:
+            if group is not groups[0]:
+                toolbar.addSeparator()
+            for item in group:
+                toolbar.addAction(self.actions[item]) if isinstance(item, str) else toolbar.addWidget(item)
+        worded = [
+            toolbar.widgetForAction(self.actions[title])
+            for title in ("Open…", "Attention", "Accept", "Export to QuPath…")
+        ]
+        for each in toolbar.findChildren(QToolButton):
+            each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            if each in (*worded, model):
+                each.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+
+    def paint_icons(self) -> None:
+        """In the colours of the present scheme."""
+        for target, name in self._icons.items():
+            target.setIcon(icon(name))
+
+    def _refresh(self) -> None:
+        session, segmenting, actions = self._workspace.session, self._window.segmenting, self.actions
+        areas = sum(bool(picked.pieces) for picked in self._workspace.selection)
+        # The keys for edits stay live: they queue behind a click whose result is not on screen yet.
+        usable = {
+            "Segment the whole slide": not segmenting.running,
+            "Segment a rectangle": not segmenting.running,
+            "Segment the selected region": areas and not segmenting.running,
+            "Cancel the run": segmenting.running,
+        }
+        unusable = [actions[title] for title, is_usable in usable.items() if not is_usable]
+        for action in self._need_slide:
+            action.setEnabled(session is not None and action not in unusable)
+        self._class_menu.setEnabled(session is not None)
+        self._segment_button.setEnabled(session is not None and not segmenting.running)
+        self._model_button.setText(menu_text(model_title(segmenting.model_name)))
+        actions["Fill regions"].setChecked(self._workspace.look.fill)
+        for title, what in (("Undo", session and session.now.undo_label), ("Redo", session and session.now.redo_label)):
+            actions[title].setText(f"{title} {what.lower()}" if what else title)
+
+    def _fill_classes(self) -> None:
+        self._class_menu.clear()
+        for tissue in self._workspace.classes:
+            self._class_menu.addAction(
+                swatch(tissue.color), menu_text(tissue.name), partial(self._window.editing.set_class, tissue)
+            )
+        self._class_menu.addAction(NO_CLASS, partial(self._window.editing.set_class, None))
+
+    def _fill_recent(self) -> None:
+        self._recent_menu.clear()
+        self._recent_menu.setToolTipsVisible(True)
+        for path in self._workspace.preferences.recent("slides"):
+            action = self._recent_menu.addAction(menu_text(path.name), partial(self._window.opening.open_slide, path))
+            action.setToolTip(tip(str(path)))
+
+    def _open_context_menu(self, position: QPoint) -> None:
+        def show(_: None) -> None:
+            selection, menu = self._workspace.selection, QMenu(self._window)
+            menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+            titles = ["Accept all in view", "Restore erased proposals in view", "Fit the slide"]
+            if selection:
+                menu.addMenu(self._class_menu)
+                titles = ["Name", "Delete", "Fill holes…", "Remove specks…", "Segment the selected region"]
+                titles[:0] = ["Accept"] * any(picked.identity.state is State.PROPOSED for picked in selection)
+                titles[1:1] = ["Merge"] * (len(selection) > 1)
+            menu.addActions([self.actions[title] for title in titles])
+            menu.popup(position)
+
+        if self._workspace.session:
+            self._workspace.session.run(lambda _: None, show)  # once the click has selected

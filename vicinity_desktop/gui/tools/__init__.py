@@ -1,0 +1,1 @@
+"""The tools that a hand works with on the slide."""

@@ -1,0 +1,64 @@
+"""Looking at what a patch attended to."""
+
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QPainter
+
+from vicinity_desktop.gui.attention import Attention
+from vicinity_desktop.gui.theme import image_of
+from vicinity_desktop.gui.view import heatmap
+from vicinity_desktop.gui.view.canvas import Canvas
+from vicinity_desktop.gui.view.instruments import caption, paint_colour_bar
+from vicinity_desktop.gui.view.tool import Pointer, Tool
+
+
+class AttentionProbe(Tool):
+    cursor = Qt.CursorShape.CrossCursor
+    hint = "Point at tissue to see which neighbours the model consulted. Click to pin the patch."
+    in_pictures = True
+
+    def __init__(self, canvas: Canvas, attention: Attention) -> None:
+        super().__init__(canvas)
+        self._attention = attention
+        self._ramp = image_of(heatmap.ramp()[None])
+        self._heat = pg.ImageItem(axisOrder="row-major")
+        self._heat.hide()
+        canvas.items_box.addItem(self._heat)
+        attention.focus_changed.connect(self.take_up)
+        attention.maps_changed.connect(self.take_up)
+
+    def take_up(self) -> None:
+        patch, maps = self._attention.focus, self._attention.maps
+        self._heat.setVisible(bool(patch and maps and self.canvas.tool is self))
+        if patch and maps:
+            side, size = len(patch.present), maps.grid.patch_px
+            self._heat.setImage(heatmap.colored(patch.mean, patch.present, see_through=True), autoLevels=False)
+            left, top = ((index - side // 2) * size for index in patch.cell)
+            self._heat.setRect(QRectF(left, top, side * size, side * size))
+        self.canvas.redraw()
+
+    def put_down(self) -> None:
+        self.hover(None)
+        self._heat.hide()
+
+    def hover(self, pointer: Pointer | None) -> None:
+        self._attention.hover(pointer.point if pointer else None)
+
+    def click(self, pointer: Pointer) -> None:
+        self._attention.pin(pointer.point)
+
+    def cancel(self) -> bool:
+        return self._attention.unpin()
+
+    def paint(self, painter: QPainter) -> None:
+        patch, maps, camera = self._attention.focus, self._attention.maps, self.canvas.camera
+        if patch and maps:
+            box = maps.grid.box_px(patch.cell)
+            heatmap.paint_focus(painter, QRectF(camera.to_screen(box[:2]), camera.to_screen(box[2:])), patch.ellipse)
+            paint_colour_bar(painter, camera, self._ramp, float(patch.mean.max()))
+        else:
+            caption(
+                painter,
+                QPointF(camera.width / 2, 24),
+                "Point at segmented tissue" if maps else "Segment the slide to see its attention",
+            )

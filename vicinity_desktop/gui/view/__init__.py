@@ -1,0 +1,1 @@
+"""The viewer: a camera, layers of tiles, and what floats above them."""

@@ -1,0 +1,90 @@
+"""The slide-wide layer of miniature ellipses."""
+
+import math
+
+import cv2
+import numpy as np
+from PySide6.QtCore import QObject, QPointF
+from PySide6.QtGui import QPainter
+
+from vicinity_desktop.annotations.drawing import Layer
+from vicinity_desktop.gui.attention import Attention
+from vicinity_desktop.gui.jobs import Latest
+from vicinity_desktop.gui.segmenting import Segmenting
+from vicinity_desktop.gui.view.canvas import Canvas
+from vicinity_desktop.gui.view.instruments import caption
+from vicinity_desktop.memory.ellipses import Ellipse
+from vicinity_desktop.slides.grid import Box, Cell
+
+LONG_REACH, SHORT_REACH = (225, 30, 30, 255), (20, 70, 230, 255)
+_BITS = 4
+
+
+class Miniatures:
+    """One in each patch, all to one scale: red where the area exceeds the slide's mean, blue where it is below."""
+
+    def __init__(self, ellipses: dict[Cell, Ellipse], patch_px: float) -> None:
+        self._patch_px = patch_px
+        self._centres = (np.array(list(ellipses)) + 0.5) * patch_px
+        self._fits = np.array([(e.x, e.y, e.semi_major, e.semi_minor, e.angle) for e in ellipses.values()])
+        areas = self._fits[:, 2] * self._fits[:, 3]
+        self._long = areas > areas.mean()
+        self._fits[:, :4] *= 0.5 * patch_px / np.percentile(np.hypot(*self._fits[:, :2].T) + self._fits[:, 2], 90)
+
+    def signature(self, box: Box) -> object:
+        return self
+
+    def draw(self, x: int, y: int, side: int, downsample: float) -> Layer | None:
+        centres, patch = self._centres / downsample - (x, y), self._patch_px / downsample
+        near = np.flatnonzero(((centres > -2 * patch) & (centres < side + 2 * patch)).all(axis=1))
+        if not len(near):
+            return None
+        layer, thickness = np.zeros((side, side, 4), np.uint8), 1 + (patch > 40)
+        for index in near:
+            start = (centres[index] * (1 << _BITS)).astype(int)
+            fit = (self._fits[index, :4] / downsample * (1 << _BITS)).astype(int)
+            color, end = LONG_REACH if self._long[index] else SHORT_REACH, (start + fit[:2]).tolist()
+            angle = math.degrees(self._fits[index, 4])
+            cv2.ellipse(layer, end, fit[2:].tolist(), angle, 0, 360, color, thickness, cv2.LINE_AA, _BITS)
+            if patch > 16:
+                cv2.arrowedLine(layer, start.tolist(), end, color, thickness, cv2.LINE_AA, _BITS, tipLength=0.3)
+        return layer
+
+
+class EllipseLayer(QObject):
+    def __init__(self, canvas: Canvas, attention: Attention, segmenting: Segmenting) -> None:
+        super().__init__(canvas)
+        self._canvas, self._attention = canvas, attention
+        self._shown, self._legend = False, ""
+        self._fitting: Latest[Miniatures | None] | None = None
+        canvas.workspace.opened.connect(self._on_opened)
+        canvas.instruments.append(self._paint_legend)
+        attention.maps_changed.connect(self._refit)
+        segmenting.progressed.connect(lambda now: None if now else self._refit())
+
+    def _on_opened(self) -> None:
+        session = self._canvas.workspace.session
+        self._fitting = session.latest("ellipses", self._show) if session else None
+
+    def set_shown(self, shown: bool) -> None:
+        self._shown = shown
+        self._refit()
+
+    def _refit(self) -> None:
+        maps, session = self._attention.maps, self._canvas.workspace.session
+        if not (self._shown and maps and session and self._fitting):
+            self._show(None)
+            return
+        self._legend = "Fitting ellipses…"
+        self._canvas.redraw()
+        self._fitting.request(
+            lambda: Miniatures(found, maps.grid.patch_px) if (found := maps.ellipses(session.monitor)) else None
+        )
+
+    def _show(self, miniatures: Miniatures | None) -> None:
+        self._legend = "Red: looks far.  Blue: looks near." if miniatures else "Segment the slide to see its attention."
+        self._canvas.set_extra(miniatures if self._shown else None)
+
+    def _paint_legend(self, painter: QPainter) -> None:
+        if self._shown:
+            caption(painter, QPointF(self._canvas.camera.width / 2, self._canvas.camera.height - 26), self._legend)
