@@ -113,7 +113,7 @@ def draw(content: Content, look: Look, x: int, y: int, width: int, height: int, 
             _stroke(lined, lines, color, 1.5 * weight)
         period = round(_DASH * look.pixel_ratio)
         cv2.copyTo(
-            lined, _dashes(period, width, height)[y % (3 * period) :, x % (3 * period) :][:height, :width], layer
+            lined, _dashes(period, width, height)[y % (6 * period) :, x % (6 * period) :][:height, :width], layer
         )
     for color, lines in solid.items():
         _stroke(layer, lines, color, 2.4 * weight)
@@ -140,8 +140,8 @@ def _stroke(layer: Layer, lines: Paths, color: Color, thickness: float) -> None:
 @cache
 def _dashes(period: int, width: int, height: int) -> NDArray[np.uint8]:
     """A pattern through which a line of any direction shows as dashes."""
-    rows, cols = np.ogrid[: height + 3 * period, : width + 3 * period]
-    return np.asarray((rows // period + cols // period) % 3 > 0, np.uint8)
+    rows, cols = np.ogrid[: height + 6 * period, : width + 6 * period]
+    return np.asarray(((2 * rows + cols) // (2 * period) + (2 * cols - rows) // (2 * period)) % 3 > 0, np.uint8)
 
 
 def _draw_marks(

@@ -7,12 +7,13 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from vicinity_desktop.annotations.shapes import NOTHING, repaired, tidy
+from vicinity_desktop.annotations.shapes import NOTHING, area_of, repaired, tidy
 from vicinity_desktop.slides.grid import Box, Cell
 
 CELL_PX = 2048
 # No drawn or imported vertex has this fraction, so a vertex on a grid line was made by a cut. Stores rely on both.
 _ORIGIN_PX = -95 / 256
+_ON_EDGE_PX = 0.05
 
 
 def cell_at(x: float, y: float) -> Cell:
@@ -66,7 +67,8 @@ def _clip(shape: shapely.Geometry, box: Box) -> shapely.Geometry:
     inside = ((bounds[:, :2] >= box[:2]) & (bounds[:, 2:] <= box[2:])).all(axis=1)
     crossing = ((bounds[:, :2] < box[2:]) & (bounds[:, 2:] > box[:2])).all(axis=1) & ~inside
     clipped = shapely.transform(shapely.intersection(polygons[crossing], shapely.box(*box)), exact)
-    return tidy([*polygons[inside], *clipped])
+    parts = shapely.get_parts(shapely.get_parts(clipped))
+    return area_of(np.concatenate([polygons[inside], parts[shapely.area(parts) > 0]]))
 
 
 def join(pieces: Iterable[shapely.Geometry]) -> shapely.Geometry:
@@ -83,5 +85,17 @@ def join(pieces: Iterable[shapely.Geometry]) -> shapely.Geometry:
 
 def _uncut(polygon: shapely.Polygon) -> shapely.Geometry:
     rings = [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(polygon)]
-    shell, *holes = (ring[~on_grid_lines(ring).any(axis=1)] for ring in rings)
+    shell, *holes = (ring[~_made_by_cuts(ring)] for ring in rings)
     return repaired(shapely.Polygon(shell, [hole for hole in holes if len(hole) > 2])) if len(shell) > 2 else NOTHING
+
+
+def _made_by_cuts(ring: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The vertices on grid lines that lie on the straight edge between the true vertices around them."""
+    made = np.asarray(on_grid_lines(ring).any(axis=1))
+    true, suspects = np.flatnonzero(~made), np.flatnonzero(made)
+    if not len(true):
+        return ~made
+    after = np.searchsorted(true, suspects)
+    edges = shapely.linestrings(np.stack([ring[true[after - 1]], ring[true[after % len(true)]]], axis=1))
+    made[suspects] = shapely.distance(shapely.points(ring[suspects]), edges) < _ON_EDGE_PX
+    return made

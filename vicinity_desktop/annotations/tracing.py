@@ -13,12 +13,19 @@ Axis = NDArray[np.float64]
 
 
 def trace(
-    labels: Labels, field: NDArray[np.float32], xs: Axis, ys: Axis, *, tolerance: float
+    labels: Labels,
+    field: NDArray[np.float32],
+    xs: Axis,
+    ys: Axis,
+    *,
+    tolerance: float,
+    smallest: float = 0,
+    seams: shapely.Geometry | None = None,
 ) -> list[shapely.Geometry]:
     """One geometry for each class of `field`; together they tile the rectangle that the samples span.
 
     `xs` and `ys` place the samples, and start and end on whole pixels. Maps that share their outer samples
-    give outlines that meet.
+    give outlines that meet. An area below `smallest` joins its neighbour, unless it may go on beyond `seams`.
     """
     frame = shapely.box(xs[0], ys[0], xs[-1], ys[-1])
     segments = _border_segments(labels, field, xs, ys)
@@ -29,7 +36,17 @@ def trace(
         noded = shapely.union(borders, frame.exterior, grid_size=1)
         faces = shapely.get_parts(shapely.set_precision(shapely.polygonize([noded]), 0))
     owners = np.array([_label_of(face, labels, xs, ys) for face in faces])
+    _absorb_crumbs(faces, owners, (shapely.area(faces) < smallest) & ~shapely.intersects(faces, seams))
     return [shapely.coverage_union_all(faces[owners == label]) for label in range(len(field))]
+
+
+def _absorb_crumbs(faces: NDArray[np.object_], owners: NDArray[np.intp], is_crumb: NDArray[np.bool_]) -> None:
+    """Rounding can pinch a crumb off a thin neck. It goes to the class that it shares the most border with."""
+    for crumb in np.flatnonzero(is_crumb):
+        beside = np.flatnonzero(shapely.intersects(faces[crumb], faces) & ~is_crumb)
+        shared = shapely.length(shapely.intersection(faces[crumb].boundary, shapely.boundary(faces[beside])))
+        if shared.any():
+            owners[crumb] = owners[beside[shared.argmax()]]
 
 
 def _crossings(labels: Labels, field: NDArray[np.float32], xs: Axis, ys: Axis) -> tuple[NDArray[np.intp], Axis]:

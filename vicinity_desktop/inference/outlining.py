@@ -143,7 +143,9 @@ class Outliner:
             own_rows.start - rows.start : own_rows.stop - rows.start,
             own_cols.start - cols.start : own_cols.stop - cols.start,
         ]
-        return trace(labels[own], field[own], xs, ys, tolerance=_TOLERANCE * self._layout.grid.downsample)
+        seams = shapely.box(xs[0], ys[0], xs[-1], ys[-1]).exterior - shapely.box(0, 0, *self._layout.size_px).exterior
+        tolerance, smallest = _TOLERANCE * self._layout.grid.downsample, self._smallest * self._sample_px**2
+        return trace(labels[own], field[own], xs, ys, tolerance=tolerance, smallest=smallest, seams=seams)
 
     def _scores(self, cell: Cell) -> Scores | None:
         final = self._memory.scores(cell)

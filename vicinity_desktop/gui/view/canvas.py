@@ -65,7 +65,7 @@ class Canvas(pg.GraphicsView):
         self._drag: str | None = None
         self._pressed_at = self._last_at = QPointF()
         self._lingering: list[Painting] = []
-        self._settled = QTimer(self, singleShot=True, interval=SETTLE_MS + 10, timerType=Qt.TimerType.PreciseTimer)
+        self._settled = QTimer(self, singleShot=True, interval=SETTLE_MS, timerType=Qt.TimerType.PreciseTimer)
         self._settled.timeout.connect(self.redraw)
         workspace.opened.connect(self._on_opened)
         workspace.changed.connect(self._restyle)
@@ -80,7 +80,11 @@ class Canvas(pg.GraphicsView):
         self._layers, self._drag, self._lingering = None, None, []
         if session := self.workspace.session:
             wiring = session, self.redraw, self._report
-            self._layers = SlideLayer(*wiring), Overlay(*wiring), Overlay(*wiring)
+            self._layers = (
+                SlideLayer(*wiring),
+                Overlay(*wiring, self._settled.start),
+                Overlay(*wiring, self._settled.start),
+            )
             self.fit()
 
     def _report(self, error: Exception) -> None:
@@ -119,6 +123,11 @@ class Canvas(pg.GraphicsView):
             self.workspace.session.run(lambda _: None, lambda _: self.redraw())
 
     @property
+    def shows_slide(self) -> bool:
+        """Whether the last frame lacked none of the slide's own tiles."""
+        return self._layers is not None and self._layers[0].complete
+
+    @property
     def is_complete(self) -> bool:
         """Whether the last frame showed everything there is to show."""
         return self._layers is not None and all(layer.complete for layer in self._layers)
@@ -127,8 +136,6 @@ class Canvas(pg.GraphicsView):
 
     def look_through(self, camera: Camera) -> None:
         if session := self.workspace.session:
-            if camera.scale != self.camera.scale:
-                self._settled.start()
             self.camera, self._fitted = camera.kept_on(session.slide), False
             left, top, right, bottom = self.camera.box
             self.items_box.setRange(xRange=(left, right), yRange=(top, bottom), padding=0)

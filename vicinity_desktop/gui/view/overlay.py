@@ -73,8 +73,11 @@ def _render(source: Drawing, address: Address, old: Tile | None) -> Tile:
 class Overlay:
     """An outdated tile stays on screen until its successor arrives, so nothing flickers."""
 
-    def __init__(self, session: Session, on_arrival: Callable[[], None], on_error: OnError) -> None:
+    def __init__(
+        self, session: Session, on_arrival: Callable[[], None], on_error: OnError, redraw_later: Callable[[], None]
+    ) -> None:
         self.source: Drawing | None = None
+        self._redraw_later = redraw_later
         self._tiles = TileCache(
             session.worker("overlay"), budget_bytes=_CACHE_BYTES, at_once=3, on_arrival=on_arrival, on_error=on_error
         )
@@ -107,6 +110,8 @@ class Overlay:
         self.complete = not wanted
         zooming = self._whole_scale is not None and time.monotonic() - self._scale_since < SETTLE_MS / 1000
         self._tiles.want({} if zooming else wanted)
+        if zooming and wanted:
+            self._redraw_later()
 
     def _stretch(self, painter: QPainter, camera: Camera, gaps: QRegion) -> None:
         scale = self._whole_scale or camera.downsample

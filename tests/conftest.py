@@ -1,0 +1,43 @@
+import os
+
+import hypothesis
+import pytest
+
+from tests import support
+from vicinity_desktop.annotations.document import Document
+from vicinity_desktop.networks.weights import save_model
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("VICINITY_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    card = support.small_card()
+    return save_model(support.random_network(card), card, tmp_path_factory.mktemp("model") / "small.safetensors")
+
+
+@pytest.fixture
+def slide_path(tmp_path):
+    """All tissue: 10 × 7 of the small model's patches, the last ones cut short."""
+    return support.write_slide(tmp_path / "slide.tif", support.tissue_pixels(600, 420))
+
+
+@pytest.fixture
+def document():
+    with Document.open("slide") as opened:
+        yield opened

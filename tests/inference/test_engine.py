@@ -1,0 +1,181 @@
+"""The fast path against the plain one, and what it saves."""
+
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+import shapely
+import torch
+
+from tests.inference.plain import two_passes
+from tests.support import GLASS, random_network, small_card, tissue_pixels, write_slide
+from vicinity_desktop.annotations.proposals import join_tiles
+from vicinity_desktop.errors import Cancelled
+from vicinity_desktop.inference.devices import Device, cpu
+from vicinity_desktop.inference.engine import neighbour_slots
+from vicinity_desktop.inference.process import ProcessSegmenter
+from vicinity_desktop.inference.runner import Runner
+from vicinity_desktop.inference.segmentation import Request, Segmenter
+from vicinity_desktop.memory.slide_memory import SCORE_STEP
+from vicinity_desktop.networks.card import ModelFile
+from vicinity_desktop.networks.weights import load_network
+from vicinity_desktop.progress import Monitor
+from vicinity_desktop.slides.grid import PatchGrid
+from vicinity_desktop.slides.sample import sample_slide
+from vicinity_desktop.slides.slide import Slide
+
+FORGET = Request(remember=False)
+
+
+@pytest.fixture
+def slide(slide_path):
+    with Slide(slide_path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def segmenter(model):
+    return Segmenter(model, device="cpu", float32=True)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    counts, read = Counter(), PatchGrid.read_patches
+    monkeypatch.setattr(
+        PatchGrid, "read_patches", lambda grid, slide, cells: counts.update(cells) or read(grid, slide, cells)
+    )
+    return counts
+
+
+def outlines(tiles):
+    return {name: shapely.normalize(shapely.MultiPolygon(parts)) for name, parts in join_tiles(tiles).items()}
+
+
+def fast_logits(network, device, patches):
+    runner, cells = Runner(network, device), list(patches)
+    with runner.working():
+        features, _, projections = runner.encode(np.stack(list(patches.values())))
+        context, _ = runner.attend(projections, [projections], neighbour_slots(cells, cells, network.design.radius))
+        return runner.logits(features, context)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"architecture": "unet"},
+        {"architecture": "deeplabv3", "output_stride": 8},
+        {"architecture": "deeplabv3plus"},
+        {"encoder": "resnet50"},
+    ],
+    ids=str,
+)
+def test_float32_logits_match_the_plain_procedure(design):
+    network = random_network(small_card(**design))
+    patches = {
+        cell: tissue_pixels(64, 64, seed) for seed, cell in enumerate([(0, 0), (1, 0), (2, 1), (0, 2), (3, 3), (9, 9)])
+    }
+    plain = torch.stack([logits for logits, _ in two_passes(network, patches).values()])
+    torch.testing.assert_close(fast_logits(network, cpu(float32=True), patches), plain, atol=5e-3, rtol=1e-3)
+
+
+def test_16_bits_keep_the_starter_models_labels():
+    network = load_network(ModelFile.open())
+    with Slide(sample_slide()) as slide:
+        grid, cells = PatchGrid.over(slide, mpp=1, patch_size=256), [(3, 4), (6, 5), (8, 4)]
+        patches = dict(zip(cells, grid.read_patches(slide, cells), strict=True))
+    plain = torch.stack([logits for logits, _ in two_passes(network, patches).values()])
+    narrow = fast_logits(network, Device(torch.device("cpu"), torch.bfloat16), patches)
+    assert (narrow.argmax(dim=1) == plain.argmax(dim=1)).float().mean() >= 0.995
+
+
+def test_the_memory_holds_the_plain_procedures_result(segmenter, slide, model):
+    segmenter.segment(slide)
+    cells = [(col, row) for row in range(7) for col in range(10)]
+    plain = two_passes(
+        load_network(model), dict(zip(cells, segmenter.grid(slide).read_patches(slide, cells), strict=True))
+    )
+    with segmenter.open_memory(slide) as memory:
+        for cell, (logits, attention) in plain.items():
+            expected = logits.log_softmax(dim=0).clamp(min=-255 * SCORE_STEP).numpy()
+            assert np.abs(memory.scores(cell) * -SCORE_STEP - expected).max() < 0.6 * SCORE_STEP
+            np.testing.assert_allclose(memory.attention(cell), attention, atol=1e-3)
+
+
+def test_each_patch_is_read_once_and_a_second_run_needs_no_network(segmenter, slide, model, reads):
+    first = segmenter.segment(slide)
+    assert len(reads) == reads.total() == 70
+    again = Segmenter(model, float32=True)
+    assert outlines(again.segment(slide)) == outlines(first)
+    assert reads.total() == 70 and again.device_label is None
+
+
+def test_features_that_do_not_fit_are_spilled_and_not_read_again(segmenter, slide, reads, monkeypatch):
+    expected = outlines(segmenter.segment(slide))
+    monkeypatch.setattr(Runner, "feature_budget", lambda _: 0)
+    assert outlines(segmenter.segment(slide, FORGET)) == expected
+    assert reads.total() == 2 * 70
+
+
+def test_a_cancelled_run_resumes(tmp_path, segmenter, reads):
+    monitor = Monitor()
+    with Slide(write_slide(tmp_path / "long.tif", tissue_pixels(3000, 100))) as slide:
+        with pytest.raises(Cancelled):
+            segmenter.segment(slide, Request(on_tile=lambda _: monitor.cancel.set()), monitor)
+        reads.clear()
+        resumed = segmenter.segment(slide)
+        assert 0 < reads.total() < 94
+        assert outlines(resumed) == outlines(segmenter.segment(slide, FORGET))
+
+
+def test_the_view_comes_first_and_changes_nothing(tmp_path, segmenter):
+    arrived = []
+    with Slide(write_slide(tmp_path / "long.tif", tissue_pixels(3000, 100))) as slide:
+        tiles = segmenter.segment(slide, Request(view_px=lambda: (2320, 0, 2540, 100), on_tile=arrived.append))
+        assert arrived[0].frame.contains(shapely.Point(2400, 50)) and not arrived[0].final
+        assert outlines(tiles) == outlines(segmenter.segment(slide, FORGET))
+
+
+def test_a_drawn_area_gets_the_whole_slides_outlines(segmenter, slide):
+    area = shapely.box(20, 30, 150, 140)
+    part, whole = outlines(segmenter.segment(slide, Request(area_px=area))), outlines(segmenter.segment(slide, FORGET))
+    differing = shapely.union_all([part.get(name, shapely.Polygon()) ^ (shape & area) for name, shape in whole.items()])
+    assert differing.buffer(-0.5).is_empty  # only by the rounding of vertices
+
+
+def test_classes_share_their_borders_and_specks_are_gone(segmenter, slide):
+    polygons = shapely.get_parts(list(outlines(segmenter.segment(slide, Request(min_area_um2=400))).values()))
+    assert len(polygons) > 5 and shapely.is_valid(polygons).all()
+    assert shapely.area(polygons).sum() == pytest.approx(shapely.union_all(polygons).area) == 600 * 420
+    assert shapely.area(polygons).min() > 200
+
+
+def test_glass_gets_no_outline(tmp_path, segmenter):
+    pixels = np.full((900, 1200, 3), GLASS, np.uint8)
+    with Slide(write_slide(tmp_path / "blank.tif", pixels)) as slide:
+        assert segmenter.segment(slide) == []
+    pixels[300:500, 500:800] = tissue_pixels(300, 200)
+    with Slide(write_slide(tmp_path / "island.tif", pixels)) as slide:
+        covered = shapely.union_all(list(outlines(segmenter.segment(slide)).values()))
+    assert covered.within(shapely.box(488, 288, 812, 512)) and covered.area > 0.95 * 300 * 200
+
+
+@pytest.mark.parametrize(("width", "height", "mpp"), [(40, 30, 1), (65, 257, 1), (531, 333, 0.37), (100, 90, 2.6)])
+def test_any_size_and_resolution_is_covered(tmp_path, segmenter, width, height, mpp):
+    with Slide(write_slide(tmp_path / "a.tif", tissue_pixels(width, height), mpp)) as slide:
+        covered = shapely.union_all(list(outlines(segmenter.segment(slide)).values()))
+    assert covered.equals(shapely.box(0, 0, width, height))
+
+
+def test_a_separate_process_gives_the_same_result_and_can_be_cancelled(model, slide):
+    apart, arrived, cancelled = ProcessSegmenter(model, device="cpu"), [], threading.Event()
+    try:
+        with pytest.raises(Cancelled):
+            apart.segment(
+                slide, FORGET, Monitor(lambda now: now.stage == "Segmenting" and cancelled.set(), cancel=cancelled)
+            )
+        tiles = apart.segment(slide, Request(on_tile=arrived.append))
+    finally:
+        apart.close()
+    assert outlines(tiles) == outlines(arrived) == outlines(Segmenter(model, device="cpu").segment(slide, FORGET))
+    assert apart.device_label == "CPU"

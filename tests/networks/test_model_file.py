@@ -1,0 +1,52 @@
+import json
+from dataclasses import replace
+
+import pytest
+import safetensors.torch
+import torch
+
+from tests.support import small_card
+from vicinity_desktop.errors import ModelError
+from vicinity_desktop.networks.attention import NeighbourhoodAttention
+from vicinity_desktop.networks.card import ModelFile
+from vicinity_desktop.networks.weights import load_network, save_model
+
+
+def test_a_model_describes_itself_and_a_new_head_keeps_the_trunk(tmp_path, model):
+    network = load_network(model)
+    copy = save_model(network, model.card, tmp_path / "copy.safetensors")
+    assert replace(copy, path=model.path) == model and copy.card == small_card()
+    network.head.bias.data += 1
+    taught = save_model(network, model.card, tmp_path / "taught.safetensors")
+    assert taught.trunk_digest == model.trunk_digest and taught.digest != model.digest
+
+
+def test_pickles_damage_and_newer_formats_are_refused(tmp_path, model):
+    path = tmp_path / "bad.safetensors"
+    newer = {"vicinity": json.dumps(json.loads(model.card.to_json()) | {"format_version": 99})}
+    for write, cause in (
+        (lambda: torch.save({"a": torch.ones(1)}, path), "not a Vicinity model"),
+        (lambda: path.write_bytes(model.path.read_bytes()[:-9]), "damaged"),
+        (lambda: safetensors.torch.save_file({"a": torch.ones(1)}, path, newer), "newer Vicinity"),
+    ):
+        write()
+        with pytest.raises(ModelError, match=rf"bad\.safetensors.*{cause}"):
+            ModelFile.open(path)
+
+
+def test_the_starter_model_is_small_and_knows_the_promised_classes():
+    starter = ModelFile.open()
+    names = [tissue.name for tissue in starter.card.tissue_classes]
+    assert names == ["Tumor", "Stroma", "Immune cells", "Necrosis", "Normal epithelium", "Adipose"]
+    assert starter.path.stat().st_size <= 40e6
+
+
+@pytest.mark.parametrize("position", ["learned", "sinusoidal", "none"])
+def test_attention_skips_the_centre_and_absent_slots(position):
+    layer = NeighbourhoodAttention(small_card(position=position).design)
+    neighbours = torch.full((2, 25), -1)
+    neighbours[:, 12], neighbours[0, 3], neighbours[0, 20] = 0, 1, 1
+    context, attention = layer(*layer.project(torch.randn(2, 64)), neighbours)
+    torch.testing.assert_close(attention[0, :, [3, 20]].sum(dim=1), torch.ones(2))
+    assert torch.allclose(attention[0, :, 3], attention[0, :, 20]) == (position == "none")
+    assert not context[1].any() and not attention[1].any()
