@@ -1,4 +1,6 @@
+import importlib
 import os
+from contextlib import suppress
 
 import hypothesis
 import pytest
@@ -8,6 +10,9 @@ from vicinity_desktop.annotations.document import Document
 from vicinity_desktop.networks.weights import save_model
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+with suppress(ImportError):  # a bare server lacks Qt's system libraries, and then skips the window's tests
+    importlib.import_module("PySide6.QtWidgets")
+    pytest_plugins = ["pytestqt.plugin"]
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

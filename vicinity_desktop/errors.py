@@ -33,6 +33,10 @@ class OutputError(VicinityError):
     """A result cannot be written."""
 
 
+class DesktopError(VicinityError):
+    """The window cannot open on this system."""
+
+
 class TrainingDataError(VicinityError):
     """A training set cannot be used."""
 

@@ -71,7 +71,9 @@ def test_no_speck_is_left(seed):
 def test_cutting_and_joining_leaves_no_trace(area):
     pieces = cut(area)
     assert all(piece.is_valid and shapely.box(*cell_box(cell)).covers(piece) for cell, piece in pieces.items())
-    assert shapely.normalize(join(pieces.values())).equals_exact(shapely.normalize(area), 1e-6)
+    assert shapely.normalize(shapely.remove_repeated_points(join(pieces.values()))).equals_exact(
+        shapely.normalize(shapely.remove_repeated_points(area)), 1e-6
+    )
 
 
 @given(areas, points, st.integers(0, 100))

@@ -1,6 +1,9 @@
 from unittest.mock import patch
 
 import pytest
+
+pytest.importorskip("PySide6.QtWidgets", exc_type=ImportError)
+
 from PySide6.QtWidgets import QApplication
 
 from tests.gui.driver import Driver

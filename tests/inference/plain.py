@@ -1,44 +1,48 @@
-"""The paper's procedure, written without any saving: fill the memory, then encode each patch again."""
+"""The paper's procedure, written without any saving: fill the memory, then read and encode each patch again."""
 
+import itertools
+
+import numpy as np
 import torch
 from torch.nn import functional
 
 
 @torch.no_grad()
-def two_passes(network, patches):
-    """`patches` maps cells to pixels. Returns each one's logits and its attention, heads × side × side."""
-    design, layer = network.design, network.attention
+def two_passes(network, cells, read, batch_size=8):
+    """`read` gives a cell's pixels. Yields each cell with its logits and its attention, heads × side × side."""
+    design, layer, fusion = network.design, network.attention, network.fusion
+    batches = [cells[start : start + batch_size] for start in range(0, len(cells), batch_size)]
+    offsets = list(itertools.product(range(-design.radius, design.radius + 1), repeat=2))
+    positions = torch.stack(
+        [
+            torch.cat([layer.row_offsets[down + design.radius], layer.col_offsets[across + design.radius]])
+            for down, across in offsets
+        ]
+    )
 
-    def encode(pixels):
-        return network.encoder(network.normalise(torch.tensor(pixels[None])).contiguous())
+    def encode(batch):
+        pixels = torch.from_numpy(np.stack([read(cell) for cell in batch])).to(positions.device)
+        maps = network.encoder(network.normalise(pixels).contiguous())
+        return maps, network.embed(maps[-1].mean(dim=(2, 3)))
 
-    def by_head(linear, embedding):
-        return linear(layer.norm(embedding)).view(design.heads, -1)
+    def by_head(linear, embeddings):
+        return linear(layer.norm(embeddings)).unflatten(-1, (design.heads, -1))
 
-    memory = {cell: network.embed(encode(pixels)[-1].mean(dim=(0, 2, 3))) for cell, pixels in patches.items()}
-    results = {}
-    for (col, row), pixels in patches.items():
-        maps = encode(pixels)
-        query = by_head(layer.query, network.embed(maps[-1].mean(dim=(0, 2, 3))))
-        slots, scores, values = [], [], []
-        for down in range(design.side):
-            for across in range(design.side):
-                cell = col + across - design.radius, row + down - design.radius
-                if cell in memory and cell != (col, row):
-                    position = torch.cat([layer.row_offsets[down], layer.col_offsets[across]])
-                    slots.append((down, across))
-                    scores.append(
-                        (query * (by_head(layer.key, memory[cell]) + position)).sum(dim=1) / query.shape[1] ** 0.5
-                    )
-                    values.append(by_head(layer.value, memory[cell]))
-        context, attention = torch.zeros(design.embedding_size), torch.zeros(design.heads, design.side, design.side)
-        if slots:
-            weights = torch.stack(scores).softmax(dim=0)
-            context = layer.out((weights[..., None] * torch.stack(values)).sum(dim=0).flatten())
-            attention[:, *zip(*slots, strict=True)] = weights.T
-        fusion = network.fusion
-        joined = torch.cat([maps[-1], context[None, :, None, None].expand(-1, -1, *maps[-1].shape[2:])], dim=1)
+    memory, rows = torch.cat([encode(batch)[1] for batch in batches]), {cell: row for row, cell in enumerate(cells)}
+    for batch in batches:
+        maps, own = encode(batch)
+        slots = [
+            [rows.get((col + across, row + down), -1) if down or across else -1 for down, across in offsets]
+            for col, row in batch
+        ]
+        slots = torch.tensor(slots, device=positions.device)
+        keys, values = by_head(layer.key, memory[slots]) + positions[:, None], by_head(layer.value, memory[slots])
+        scores = torch.einsum("bhd,bshd->bhs", by_head(layer.query, own), keys) / keys.shape[-1] ** 0.5
+        attention = scores.masked_fill(slots[:, None] < 0, -torch.inf).softmax(dim=-1).nan_to_num()
+        context = layer.out(torch.einsum("bhs,bshd->bhd", attention, values).flatten(1))
+        context[(slots < 0).all(dim=1)] = 0
+        joined = torch.cat([maps[-1], context[..., None, None].expand(-1, -1, *maps[-1].shape[2:])], dim=1)
         kernel = torch.cat([fusion.of_map.weight, fusion.of_context.weight[..., None, None]], dim=1)
         maps[-1] = fusion.norm(functional.conv2d(joined, kernel)).relu()
-        results[col, row] = network.head(network.decoder(maps))[0], attention
-    return results
+        logits = network.head(network.decoder(maps))
+        yield from zip(batch, logits, attention.unflatten(-1, (design.side, design.side)), strict=True)

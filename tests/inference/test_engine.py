@@ -52,6 +52,10 @@ def outlines(tiles):
     return {name: shapely.normalize(shapely.MultiPolygon(parts)) for name, parts in join_tiles(tiles).items()}
 
 
+def plain_logits(network, patches):
+    return torch.stack([logits for _, logits, _ in two_passes(network, list(patches), patches.get)])
+
+
 def fast_logits(network, device, patches):
     runner, cells = Runner(network, device), list(patches)
     with runner.working():
@@ -75,7 +79,7 @@ def test_float32_logits_match_the_plain_procedure(design):
     patches = {
         cell: tissue_pixels(64, 64, seed) for seed, cell in enumerate([(0, 0), (1, 0), (2, 1), (0, 2), (3, 3), (9, 9)])
     }
-    plain = torch.stack([logits for logits, _ in two_passes(network, patches).values()])
+    plain = plain_logits(network, patches)
     torch.testing.assert_close(fast_logits(network, cpu(float32=True), patches), plain, atol=5e-3, rtol=1e-3)
 
 
@@ -84,7 +88,7 @@ def test_16_bits_keep_the_starter_models_labels():
     with Slide(sample_slide()) as slide:
         grid, cells = PatchGrid.over(slide, mpp=1, patch_size=256), [(3, 4), (6, 5), (8, 4)]
         patches = dict(zip(cells, grid.read_patches(slide, cells), strict=True))
-    plain = torch.stack([logits for logits, _ in two_passes(network, patches).values()])
+    plain = plain_logits(network, patches)
     narrow = fast_logits(network, Device(torch.device("cpu"), torch.bfloat16), patches)
     assert (narrow.argmax(dim=1) == plain.argmax(dim=1)).float().mean() >= 0.995
 
@@ -92,11 +96,9 @@ def test_16_bits_keep_the_starter_models_labels():
 def test_the_memory_holds_the_plain_procedures_result(segmenter, slide, model):
     segmenter.segment(slide)
     cells = [(col, row) for row in range(7) for col in range(10)]
-    plain = two_passes(
-        load_network(model), dict(zip(cells, segmenter.grid(slide).read_patches(slide, cells), strict=True))
-    )
+    patches = dict(zip(cells, segmenter.grid(slide).read_patches(slide, cells), strict=True))
     with segmenter.open_memory(slide) as memory:
-        for cell, (logits, attention) in plain.items():
+        for cell, logits, attention in two_passes(load_network(model), cells, patches.get):
             expected = logits.log_softmax(dim=0).clamp(min=-255 * SCORE_STEP).numpy()
             assert np.abs(memory.scores(cell) * -SCORE_STEP - expected).max() < 0.6 * SCORE_STEP
             np.testing.assert_allclose(memory.attention(cell), attention, atol=1e-3)

@@ -26,7 +26,8 @@ class Tile:
 
 def join_tiles(tiles: Iterable[Tile]) -> dict[str, list[shapely.Polygon]]:
     """Each class's polygons, merged across tiles."""
-    whole, cut = defaultdict(list), defaultdict(list)
+    whole: dict[str, list[shapely.Polygon]] = defaultdict(list)
+    cut: dict[str, list[shapely.Polygon]] = defaultdict(list)
     for tile in tiles:
         rim = tile.frame.boundary
         shapely.prepare(rim)

@@ -37,7 +37,7 @@ def absorb_specks(
             beside = areas[(rows + down).clip(0, len(areas) - 1), (cols + across).clip(0, areas.shape[1] - 1)]
             larger = rank[beside] > rank[speck]
             np.add.at(border, (speck[larger], owners[beside[larger]]), 1 + 99 * ~is_speck[beside[larger]])
-        movable = border.any(axis=1)[speck]
+        movable = border[speck].sum(axis=1) > 0
         if not movable.any():
             return
         rows, cols, speck = rows[movable], cols[movable], speck[movable]
@@ -55,5 +55,5 @@ def _connected_areas(labels: NDArray[np.uint8]) -> tuple[NDArray[Any], NDArray[A
         inside = labels == label
         count, numbers = cv2.connectedComponents(inside.view(np.uint8), connectivity=4)
         np.add(numbers, len(owners) - 1, out=areas, where=inside)
-        owners += [label] * (count - 1)
+        owners += [int(label)] * (count - 1)
     return areas, np.bincount(areas.ravel()), np.array(owners)

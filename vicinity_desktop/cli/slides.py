@@ -2,7 +2,6 @@
 
 import io
 import os
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +15,9 @@ from vicinity_desktop.annotations.formats.export import export_geojson
 from vicinity_desktop.annotations.proposals import proposed_regions
 from vicinity_desktop.cli import console
 from vicinity_desktop.cli.annotations import geojson_path
-from vicinity_desktop.errors import OutputError, SlideError, StoreError
+from vicinity_desktop.errors import DesktopError, SlideError, StoreError
 from vicinity_desktop.files import check_writable, write_atomically
+from vicinity_desktop.gui.system import has_display, require_qt
 from vicinity_desktop.inference.preannotation import is_preannotated, preannotate
 from vicinity_desktop.inference.segmentation import DEFAULT_MIN_AREA_UM2, Request, Segmenter
 from vicinity_desktop.networks.card import STARTER, ModelFile, is_model_file
@@ -25,17 +25,14 @@ from vicinity_desktop.slides.sample import sample_slide
 from vicinity_desktop.slides.slide import Slide
 
 
-def _has_display() -> bool:
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
-
-
 def open_window(slides: Annotated[list[Path] | None, typer.Argument()] = None, mpp: console.Mpp = None) -> None:
     """Open the window."""
     for path in slides or []:
         if not path.exists():
             raise SlideError(f"{path}: there is no such file or command. See 'vicinity --help'.")
-    if not _has_display() and not os.environ.get("QT_QPA_PLATFORM"):
-        raise OutputError("There is no display to open the window on. Use 'vicinity segment', or run it on a desktop.")
+    if not has_display() and not os.environ.get("QT_QPA_PLATFORM"):
+        raise DesktopError("There is no display to open the window on. Use 'vicinity segment', or run it on a desktop.")
+    require_qt()
     from vicinity_desktop.gui.app import run
 
     run(slides or [], mpp=mpp)
@@ -49,7 +46,8 @@ def demo(
     overwrite: console.Overwrite = False,
 ) -> None:
     """Open and segment the built-in synthetic sample."""
-    if output is None and _has_display():
+    if output is None and has_display():
+        require_qt()
         from vicinity_desktop.gui.app import run
 
         run([], sample=True, device=None if device == "auto" else device)

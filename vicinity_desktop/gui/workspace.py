@@ -134,6 +134,8 @@ class Workspace(QObject):
         self.look = replace(self.look, **changes)
         self.preferences.set("fill", self.look.fill)
         self.preferences.set("opacity", self.look.opacity)
+        if self.session and (hidden := changes.get("hidden")):  # what cannot be seen must not be deleted by a key
+            self.session.select(lambda _, selection: [p for p in selection if p.identity.class_name not in hidden])
         self.look_changed.emit()
 
     def edit(self, label: str, change: Callable[[Draft, Selection], T], then: Callable[[T], object] = ignore) -> None:

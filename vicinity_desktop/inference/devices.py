@@ -30,7 +30,7 @@ def usable_cores() -> int:
 
 def cpu(*, float32: bool = False) -> Device:
     """bfloat16 only where the processor has instructions for it: emulated, it is slower than float32."""
-    native = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    native = torch.cpu._is_avx512_bf16_supported()
     return Device(torch.device("cpu"), torch.bfloat16 if native and not float32 else torch.float32)
 
 

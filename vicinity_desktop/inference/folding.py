@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from vicinity_desktop.inference.devices import Device
+from vicinity_desktop.inference.winograd import use_winograd
 from vicinity_desktop.networks.maf import MAF
 
 
@@ -42,6 +43,7 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
     network.to(device.target)
     for part in (network.encoder, network.fusion, network.decoder, network.head):
         part.to(dtype=device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    use_winograd(network, device)
     return network
 
 

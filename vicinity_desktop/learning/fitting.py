@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from vicinity_desktop.errors import TrainingDataError
 from vicinity_desktop.inference.devices import Device
+from vicinity_desktop.inference.winograd import use_winograd
 from vicinity_desktop.learning.datasets import LabelledSlide, label_names
 from vicinity_desktop.learning.labels import allowed_classes
 from vicinity_desktop.learning.patches import PatchIndex
@@ -32,12 +33,12 @@ class Schedule:
     """By default, in proportion to the labelled area."""
     max_seconds: float = math.inf
     """The learning rate follows the steps or the clock, whichever is further along."""
-    batch_size: int = 16
+    batch_size: int = 12
     learning_rate: float = 1e-3
     helper_weight: float = 0.2
     composite_share: float = 0.5
     crop_share: float = 0.75
-    """The first part of the run, which sees views half a patch wide. They teach more for the same arithmetic."""
+    """The first part of the run, with twice the views at half the width. They teach more for their arithmetic."""
     seed: int = 0
 
 
@@ -57,19 +58,19 @@ class _Batches:
     The paper refills the whole memory every epoch. Here most entries come free from the training passes.
     """
 
-    def __init__(self, sampler: Sampler, patch_count: int, batch_size: int) -> None:
-        self._sampler, self._batch_size = sampler, batch_size
+    def __init__(self, sampler: Sampler, patch_count: int) -> None:
+        self._sampler = sampler
         self._last_seen = np.zeros(patch_count, np.int64)
         self._count = 0
 
-    def draw(self, size: int) -> _Batch:
+    def draw(self, count: int, size: int) -> _Batch:
         self._count += 1
-        samples = [self._sampler.sample(size) for _ in range(self._batch_size)]
+        samples = [self._sampler.sample(size) for _ in range(count)]
         neighbours = np.stack([sample.neighbours.ravel() for sample in samples]).astype(np.int64)
         stands_for = np.array([sample.stands_for for sample in samples])
         self._last_seen[stands_for[stands_for >= 0]] = self._count
         seen = np.unique(neighbours.clip(min=0))
-        oldest = seen[np.argsort(self._last_seen[seen], kind="stable")[: max(1, self._batch_size // 12)]]
+        oldest = seen[np.argsort(self._last_seen[seen], kind="stable")[: max(1, count // 12)]]
         self._last_seen[oldest] = self._count
         arrays = (
             np.stack([sample.pixels for sample in samples]),
@@ -160,22 +161,23 @@ def fit(
     names = label_names(slides)
     allowed = allowed_classes(names, card.class_names, card.aliases)
     with closing(PatchIndex(slides, names, card, monitor)) as index, ThreadPoolExecutor(1) as reader:
-        usable = np.asarray(allowed.any(axis=1))
-        area = float((index.shares * usable).sum())
+        area = float((index.shares * allowed.any(axis=1)).sum())
         if not area:
             raise TrainingDataError(
                 f"{slides[0].path.parent}: no labelled area lies on the slides. Check that the annotations are theirs."
             )
         steps = schedule.steps or int(np.clip(60 * area / schedule.batch_size, 300, 20000))
-        sampler = Sampler(index, usable, composite_share=schedule.composite_share, seed=schedule.seed)
-        batches = _Batches(sampler, len(index.patches), schedule.batch_size)
+        sampler = Sampler(index, allowed, composite_share=schedule.composite_share, seed=schedule.seed)
+        batches = _Batches(sampler, len(index.patches))
         network.to(device.target, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        use_winograd(network, device)
         trainer = _Trainer(network, torch.from_numpy(allowed), len(index.patches), schedule, device)
         started, losses, fraction = time.monotonic(), [], 0.0
         seconds = max(schedule.max_seconds - (started - began), 1e-3)
 
         def draw_next() -> Future[_Batch]:
-            return reader.submit(batches.draw, card.design.patch_size // (2 if fraction < schedule.crop_share else 1))
+            shrink = 2 if fraction < schedule.crop_share else 1
+            return reader.submit(batches.draw, schedule.batch_size * shrink, card.design.patch_size // shrink)
 
         upcoming = draw_next()
         while fraction < 1:

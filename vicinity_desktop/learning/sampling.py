@@ -52,18 +52,18 @@ class _Landscape:
 
 
 class Sampler:
-    def __init__(
-        self, index: PatchIndex, usable_labels: NDArray[np.bool_], *, composite_share: float, seed: int
-    ) -> None:
+    def __init__(self, index: PatchIndex, allowed: NDArray[np.bool_], *, composite_share: float, seed: int) -> None:
+        """`allowed` is labels × classes."""
         self._index, self._composite_share = index, composite_share
         self._rng = np.random.default_rng(seed)
         slides = [index.slides[patch.slide] for patch in index.patches]
         _, self._groups = np.unique([f"{slide.collection}/{slide.group}" for slide in slides], return_inverse=True)
         _, collections = np.unique([slide.collection for slide in slides], return_inverse=True)
-        self._patches, self._labels = np.nonzero(index.shares * usable_labels)
+        self._patches, self._labels = np.nonzero(index.shares * allowed.any(axis=1))
+        _, classes = np.unique(allowed, axis=0, return_inverse=True)
         self._chances = _balanced(
             index.shares[self._patches, self._labels],
-            self._labels,
+            classes[self._labels],
             collections[self._patches],
             self._groups[self._patches],
         )
@@ -193,14 +193,14 @@ def _gaps(layers: Layers) -> NDArray[np.bool_]:
 
 
 def _balanced(
-    areas: NDArray[np.float32], labels: NDArray[np.intp], collections: NDArray[np.intp], groups: NDArray[np.intp]
+    areas: NDArray[np.float32], classes: NDArray[np.intp], collections: NDArray[np.intp], groups: NDArray[np.intp]
 ) -> NDArray[np.float64]:
-    """Chances in which a label, a collection within it and a group within that count by less than their area."""
+    """Chances in which a class, a collection within it and a group within that count by less than their area."""
 
     def totals(weights: NDArray[np.floating], *keys: NDArray[np.intp]) -> NDArray[np.float64]:
         _, members = np.unique(np.stack(keys), axis=1, return_inverse=True)
         return np.asarray(np.bincount(members, weights)[members], np.float64)
 
-    chances = areas / totals(areas, labels, groups) ** 0.5
-    chances *= totals(areas, labels, collections) ** 0.3 / totals(chances, labels, collections)
-    return np.asarray(chances * totals(areas, labels) ** 0.8 / totals(chances, labels))
+    chances = areas / totals(areas, classes, groups) ** 0.5
+    chances *= totals(areas, classes, collections) ** 0.3 / totals(chances, classes, collections)
+    return np.asarray(chances * totals(areas, classes) ** 0.45 / totals(chances, classes))

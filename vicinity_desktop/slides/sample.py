@@ -30,7 +30,7 @@ _LAYOUT = (
 )
 _HAEMATOXYLIN, _EOSIN = (0.72, 0.95, 0.42), (0.12, 0.72, 0.27)
 
-Plane = NDArray[np.float32]
+Plane = NDArray[np.floating]
 
 
 def sample_slide() -> Path:

@@ -41,7 +41,7 @@ class TiffSource:
         self._brightest = 255.0 if first.dtype == np.uint8 else self._sample_brightest()
 
     def _levels_of_size(self, sizes: tuple[tuple[int, int], ...]) -> list[list[Any]]:
-        tiled = [page.aspage() for page in self._file.pages if page.keyframe.is_tiled]
+        tiled = [page for page in (each.aspage() for each in self._file.pages) if page.is_tiled]
         by_size = {(page.imagewidth, page.imagelength): page for page in reversed(tiled)}
         return [[by_size[size]] for size in sizes]
 
