@@ -31,6 +31,18 @@ def test_pale_tissue_and_fat_are_kept(overview):
     assert mask[355:445, 105:195].all() and mask[110:290, 410:590].all()
 
 
+def test_loose_fat_cells_are_kept_and_grey_scratches_are_not(overview):
+    cv2.circle(overview, (500, 200), 6, (234, 224, 234), 1)
+    cv2.line(overview, (350, 400), (650, 430), (170, 169, 171), 1)
+    mask = tissue_mask(overview, 8)
+    assert mask[194:206, 494:506].all() and not mask[380:].any()
+
+
+def test_blood_in_tissue_is_not_a_red_pen(overview):
+    overview[150:250, 150:250] = 190, 35, 45
+    assert tissue_mask(overview, 8)[150:250, 150:250].all()
+
+
 def test_a_lumen_is_left_to_the_model_and_a_large_hole_is_not(overview):
     overview[110:135, 110:135] = overview[180:280, 180:280] = GLASS
     mask = tissue_mask(overview, 8)

@@ -21,7 +21,8 @@ Mask = NDArray[np.bool_]
 _OVERVIEW_MPP = 8.0
 _OVERVIEW_PIXELS = 8e6
 _BRIDGED_GAP_UM = 72
-_THINNEST_INK_UM = 40
+_THINNEST_INK_UM, _SHORTEST_STROKE_UM = 40, 600
+_SHORTEST_WALL_UM, _FAT_CELL_UM = 40, 72
 _LARGEST_LUMEN_UM2 = 400**2
 _LARGEST_DUST_UM2 = 60**2
 
@@ -66,7 +67,9 @@ def tissue_mask(overview: Pixels, mpp: float) -> Mask:
     else:
         roughness = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
         foreign = _ink_and_borders(overview, roughness, mpp)
-        found = _stained(overview, grey, roughness) & ~foreign
+        stained, tinted = _stained(overview, grey, roughness)
+        found = _without_thin_ink(overview, stained & ~foreign)
+        found |= _fat(found & tinted, found & (grey < 200), mpp)
     mask = _morph(found, cv2.MORPH_CLOSE, _BRIDGED_GAP_UM / mpp)
 
     labels, stats = _components(~mask)
@@ -81,8 +84,8 @@ def tissue_mask(overview: Pixels, mpp: float) -> Mask:
     return np.asarray(kept[labels])
 
 
-def _stained(overview: Pixels, grey: NDArray[Any], roughness: NDArray[Any]) -> Mask:
-    """Pixels that absorb more green than glass does, or lie on a thin dark line such as a fat cell's wall."""
+def _stained(overview: Pixels, grey: NDArray[Any], roughness: NDArray[Any]) -> tuple[Mask, Mask]:
+    """Pixels that absorb more green than glass does or lie on a thin dark line, and those with any tint of stain."""
     sample = overview[::2, ::2].astype(np.int16)
     glass = sample[(grey[::2, ::2] > 170) & (roughness[::2, ::2] < 6) & (np.ptp(sample, axis=2) < 24)]
     # Fully white pixels may be unscanned, and then say nothing of the glass's own tint.
@@ -95,7 +98,24 @@ def _stained(overview: Pixels, grey: NDArray[Any], roughness: NDArray[Any]) -> M
     )
     hue = np.maximum(red, blue) - green
     lines = cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, np.ones((5, 5), np.uint8))
-    return np.asarray((hue > 8) | ((lines > 6) & (hue > 1)) | ((green < 215) & (lines > 10)))
+    return (hue > 8) | ((lines > 4) & (hue > 0)) | ((green < 215) & (lines > 10)), hue > 0
+
+
+def _without_thin_ink(overview: Pixels, found: Mask) -> Mask:
+    """Drops the marks that are green all over, however thin."""
+    red, green, blue = (channel.astype(np.int16) for channel in cv2.split(overview))
+    labels, stats = _components(found)
+    greens = np.bincount(labels[found & (green - red > 8) & (green >= blue)], minlength=len(stats))
+    return np.asarray(found & (greens < 0.8 * stats[:, cv2.CC_STAT_AREA])[labels])
+
+
+def _fat(tinted: Mask, dark: Mask, mpp: float) -> Mask:
+    """Of a fat cell only the wall shows: a thin, tinted line away from solid tissue. Its surroundings count too."""
+    solid = _morph(_morph(dark, cv2.MORPH_OPEN, 3), cv2.MORPH_DILATE, 7)
+    labels, stats = _components(tinted & ~solid, connectivity=8)
+    is_wall = _lengths(stats) * mpp >= _SHORTEST_WALL_UM
+    is_wall[0] = False
+    return _morph(is_wall[labels], cv2.MORPH_DILATE, _FAT_CELL_UM / mpp)
 
 
 def _ink_and_borders(overview: Pixels, roughness: NDArray[Any], mpp: float) -> Mask:
@@ -104,7 +124,7 @@ def _ink_and_borders(overview: Pixels, roughness: NDArray[Any], mpp: float) -> M
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     black_or_grey = (brightest < 45) | ((brightest < 170) & (brightest - darkest < 16))
     green_or_blue = (green - red > 18) | ((blue - red > 70) & (green - red > -12))
-    marker_red = (red - green > 110) & (red - blue > 95)
+    marker_red = _strokes_on_glass((red - green > 110) & (red - blue > 95), darkest > 200, mpp)
     broad = _morph(black_or_grey | green_or_blue | marker_red, cv2.MORPH_OPEN, _THINNEST_INK_UM / mpp)
     if not broad.any():
         return broad
@@ -115,12 +135,24 @@ def _ink_and_borders(overview: Pixels, roughness: NDArray[Any], mpp: float) -> M
     return _morph(foreign[labels], cv2.MORPH_DILATE, _THINNEST_INK_UM / mpp)  # with the pale fringe of a stroke
 
 
+def _strokes_on_glass(marks: Mask, glass: Mask, mpp: float) -> Mask:
+    """The long marks that have mostly glass around them. Blood is as red as a pen, but lies in tissue."""
+    labels, stats = _components(_morph(marks, cv2.MORPH_DILATE, 9))
+    rims = (labels > 0) & ~_morph(marks, cv2.MORPH_DILATE, 5)
+    clear, around = (np.bincount(labels[part], minlength=len(stats)) for part in (rims & glass, rims))
+    return np.asarray(marks & ((clear > 0.5 * around) & (_lengths(stats) * mpp > _SHORTEST_STROKE_UM))[labels])
+
+
 def _morph(mask: Mask, operation: int, diameter: float) -> Mask:
     side = max(3, round(diameter) | 1)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
     return np.asarray(cv2.morphologyEx(mask.view(np.uint8), operation, disc) > 0)
 
 
-def _components(mask: Mask) -> tuple[NDArray[Any], NDArray[Any]]:
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
+def _components(mask: Mask, connectivity: int = 4) -> tuple[NDArray[Any], NDArray[Any]]:
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=connectivity)
     return labels, stats
+
+
+def _lengths(stats: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1))
