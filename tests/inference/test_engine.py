@@ -69,15 +69,17 @@ def fast_logits(network, device, patches):
     [
         {"architecture": "unet"},
         {"architecture": "deeplabv3", "output_stride": 8},
-        {"architecture": "deeplabv3plus"},
+        {"architecture": "deeplabv3plus", "patch_size": 256},
         {"encoder": "resnet50"},
     ],
     ids=str,
 )
 def test_float32_logits_match_the_plain_procedure(design):
     network = random_network(small_card(**design))
+    size = network.design.patch_size
     patches = {
-        cell: tissue_pixels(64, 64, seed) for seed, cell in enumerate([(0, 0), (1, 0), (2, 1), (0, 2), (3, 3), (9, 9)])
+        cell: tissue_pixels(size, size, seed)
+        for seed, cell in enumerate([(0, 0), (1, 0), (2, 1), (0, 2), (3, 3), (9, 9)])
     }
     plain = plain_logits(network, patches)
     torch.testing.assert_close(fast_logits(network, cpu(float32=True), patches), plain, atol=5e-3, rtol=1e-3)
@@ -149,7 +151,7 @@ def test_classes_share_their_borders_and_specks_are_gone(segmenter, slide):
     polygons = shapely.get_parts(list(outlines(segmenter.segment(slide, Request(min_area_um2=400))).values()))
     assert len(polygons) > 5 and shapely.is_valid(polygons).all()
     assert shapely.area(polygons).sum() == pytest.approx(shapely.union_all(polygons).area) == 600 * 420
-    assert shapely.area(polygons).min() > 200
+    assert shapely.area(polygons).min() >= 400
 
 
 def test_glass_gets_no_outline(tmp_path, segmenter):
@@ -179,5 +181,9 @@ def test_a_separate_process_gives_the_same_result_and_can_be_cancelled(model, sl
         tiles = apart.segment(slide, Request(on_tile=arrived.append))
     finally:
         apart.close()
-    assert outlines(tiles) == outlines(arrived) == outlines(Segmenter(model, device="cpu").segment(slide, FORGET))
+    assert (
+        outlines(tiles)
+        == outlines({tile.frame: tile for tile in arrived}.values())
+        == outlines(Segmenter(model, device="cpu").segment(slide, FORGET))
+    )
     assert apart.device_label == "CPU"

@@ -1,9 +1,10 @@
 """A model's outlines: tiles as they are traced, and the whole regions that they add up to."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import shapely
 
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
@@ -37,6 +38,35 @@ def join_tiles(tiles: Iterable[Tile]) -> dict[str, list[shapely.Polygon]]:
             whole[name] += list(polygons[~at_rim])
             cut[name] += list(polygons[at_rim])
     return {name: [*whole[name], *polygons_of(shapely.disjoint_subset_union_all(cut[name]))] for name in whole}
+
+
+def mend_seams(tiles: Sequence[Tile], smallest_px2: float) -> list[Tile]:
+    """The tiles that change once specks on their seams join their surroundings. A tile alone cannot tell a speck."""
+    parts = [
+        (number, name, polygon)
+        for number, tile in enumerate(tiles)
+        for name, shape in tile.outlines.items()
+        for polygon in shapely.get_parts(shape)
+    ]
+    if not parts:
+        return []
+    numbers, names, polygons = (np.array(column, object) for column in zip(*parts, strict=True))
+    sizes = shapely.area(polygons)
+    small = np.flatnonzero(sizes < smallest_px2)
+    others, touching = shapely.STRtree(polygons[small]).query(polygons, "intersects")
+    same = names[others] == names[small[touching]]
+    is_speck = np.bincount(touching[same], sizes[others[same]], len(small)) < smallest_px2
+    mended: dict[int, dict[str, shapely.Geometry]] = {}
+    for speck in small[is_speck]:
+        outlines = mended.setdefault(numbers[speck], dict(tiles[numbers[speck]].outlines))
+        outlines[names[speck]] = tidy(outlines[names[speck]] - polygons[speck])
+        shared = {name: (polygons[speck].boundary & shape.boundary).length for name, shape in outlines.items()}
+        if shared[host := max(shared, key=lambda name: shared[name])]:
+            outlines[host] = tidy(outlines[host] | polygons[speck])
+    return [
+        replace(tiles[number], outlines={name: shape for name, shape in outlines.items() if not shape.is_empty})
+        for number, outlines in mended.items()
+    ]
 
 
 def proposed_regions(tiles: Iterable[Tile], *, slide: str, model: str) -> list[Region]:

@@ -1,9 +1,10 @@
 """The fast form of a network: the same modules, with the arithmetic that changes nothing taken out."""
 
 import copy
+import itertools
 
 import torch
-from segmentation_models_pytorch.decoders.deeplabv3.decoder import ASPPPooling
+from segmentation_models_pytorch.decoders.deeplabv3.decoder import ASPPPooling, SeparableConv2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -24,6 +25,31 @@ class _Pooling(nn.Module):
         return repeated.contiguous(memory_format=torch.channels_last)
 
 
+class _FarTaps(nn.Module):
+    """A depthwise 3×3 convolution whose outer taps reach only the map's margins, and are computed only there."""
+
+    taps: Tensor
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.register_buffer("taps", conv.weight[:, 0].permute(1, 2, 0).contiguous())
+        rate = conv.dilation[0]
+        self._spans = [
+            (slice(rate, None), slice(None, -rate)),
+            (slice(None),) * 2,
+            (slice(None, -rate), slice(rate, None)),
+        ]
+
+    def forward(self, maps: Tensor) -> Tensor:
+        source = maps.permute(0, 2, 3, 1)
+        result = source * self.taps[1, 1]
+        for row, col in itertools.product(range(3), repeat=2):
+            if (row, col) != (1, 1):
+                (to_rows, from_rows), (to_cols, from_cols) = self._spans[row], self._spans[col]
+                result[:, to_rows, to_cols].addcmul_(source[:, from_rows, from_cols], self.taps[row, col])
+        return result.permute(0, 3, 1, 2)
+
+
 @torch.no_grad()
 def fast_copy(plain: MAF, device: Device) -> MAF:
     """Folded, channels-last and in the device's arithmetic. Embedding and attention are cheap, and keep float32."""
@@ -38,6 +64,8 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
     for name, module in list(network.named_modules()):
         if isinstance(module, ASPPPooling):
             network.set_submodule(name, _Pooling(module))
+        elif isinstance(module, SeparableConv2d):
+            _simplify_separable(module, input_sides[f"{name}.0"], device)
         elif isinstance(module, nn.ReLU):
             module.inplace = module.inplace or name.startswith("decoder.")
     network.to(device.target)
@@ -75,6 +103,15 @@ def _drop_taps_in_padding(conv: nn.Module, input_side: int) -> None:
     if conv.kernel_size == (3, 3) and conv.padding == conv.dilation and min(conv.dilation) >= max(input_side, 2):
         conv.weight = nn.Parameter(conv.weight[..., 1:2, 1:2].clone(), requires_grad=False)
         conv.kernel_size, conv.dilation, conv.padding = (1, 1), (1, 1), (0, 0)
+
+
+def _simplify_separable(layers: SeparableConv2d, input_side: int, device: Device) -> None:
+    depthwise, pointwise = layers
+    if depthwise.kernel_size == (1, 1):
+        pointwise.weight *= depthwise.weight.view(1, -1, 1, 1)
+        layers[0] = nn.Identity()
+    elif 2 * depthwise.dilation[0] >= input_side and not device.is_gpu:
+        layers[0] = _FarTaps(depthwise)
 
 
 def _fold_fusion(network: MAF) -> None:

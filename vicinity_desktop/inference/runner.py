@@ -17,7 +17,7 @@ from vicinity_desktop.networks.attention import Projections
 from vicinity_desktop.networks.maf import MAF, Features
 from vicinity_desktop.slides.source import Pixels
 
-_CPU_BATCH, _GPU_BATCH = 4, 16
+_CPU_BATCH, _CPU_DECODER_BATCH, _GPU_BATCH = 4, 2, 16
 _FINEST_STRIDE = 4
 
 
@@ -61,9 +61,9 @@ class Runner:
         with self._gpu_faults():
             return torch.cuda.mem_get_info(self.device.target)[0] // 3 if self.device.is_gpu else 1 << 30
 
-    def _in_batches(self, count: int, run: Callable[[slice], list[Tensor]]) -> list[Tensor]:
+    def _in_batches(self, count: int, run: Callable[[slice], list[Tensor]], largest: int = _GPU_BATCH) -> list[Tensor]:
         while True:
-            size = self.batch_size
+            size = min(self.batch_size, largest)
             try:
                 parts = [run(slice(start, start + size)) for start in range(0, count, size)]
                 return parts[0] if len(parts) == 1 else [torch.cat(tensors) for tensors in zip(*parts, strict=True)]
@@ -109,7 +109,8 @@ class Runner:
             maps = {depth: each[batch] for depth, each in features.items()}
             return [self._network.decode(maps, context[batch].to(self.device.dtype))]
 
-        return self._in_batches(len(context), run)[0].float()
+        # The decoder's maps are large, and on a CPU only a few fit the cache.
+        return self._in_batches(len(context), run, _GPU_BATCH if self.device.is_gpu else _CPU_DECODER_BATCH)[0].float()
 
     def scores(self, features: Features, context: Tensor) -> Scores:
         logits = _finite(self.logits(features, context))

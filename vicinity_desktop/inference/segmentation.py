@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 import shapely
 
-from vicinity_desktop.annotations.proposals import Tile
+from vicinity_desktop.annotations.proposals import Tile, mend_seams
 from vicinity_desktop.errors import DeviceError
 from vicinity_desktop.inference.outlining import Layout, Outliner
 from vicinity_desktop.inference.plan import BLOCK, blocks_of
@@ -40,7 +40,7 @@ class Request:
     view_px: Callable[[], Box | None] = _no_view
     """Asked often, from worker threads. What it returns comes first, and is previewed."""
     on_tile: Callable[[Tile], None] = ignore
-    """Called from worker threads with each preview and each final tile."""
+    """Called from worker threads with each preview and each final tile. A tile replaces any of the same frame."""
     remember: bool = True
     """Use and fill the slide's memory on disk."""
     use_context: bool = True
@@ -71,13 +71,15 @@ class Segmenter:
 
     def segment(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> list[Tile]:
         """The final tiles, row by row. A cancelled run resumes where it stopped."""
-        grid, tiles = self.grid(slide), []
+        grid, finals = self.grid(slide), dict[Box, Tile]()
+
+        def clipped(tile: Tile) -> Tile:
+            return tile if request.area_px is None else tile.within(request.area_px)
 
         def collect(tile: Tile) -> None:
-            tile = tile if request.area_px is None else tile.within(request.area_px)
             if tile.final:
-                tiles.append(tile)
-            request.on_tile(tile)
+                finals[tile.frame.bounds] = tile
+            request.on_tile(clipped(tile))
 
         lasting = request.remember and request.use_context
         with self.open_memory(slide) if lasting else SlideMemory(None, self.model.digest) as memory:
@@ -94,7 +96,10 @@ class Segmenter:
                 self._on_best_device(
                     lambda runner: _infer(runner, slide, memory, layout, outliner, request, monitor), monitor
                 )
-        return sorted((tile for tile in tiles if not tile.frame.is_empty), key=lambda tile: tile.frame.bounds[1::-1])
+        boxes = sorted(finals, key=lambda box: box[1::-1])
+        for tile in mend_seams([finals[box] for box in boxes], request.min_area_um2 / slide.require_mpp() ** 2):
+            collect(tile)
+        return [tile for box in boxes if not (tile := clipped(finals[box])).frame.is_empty]
 
     def patch_without_context(self, slide: Slide, cell: Cell, monitor: Monitor = UNWATCHED) -> Scores:
         """What the network makes of one patch alone."""
