@@ -74,6 +74,13 @@ def test_a_new_run_leaves_drawn_accepted_and_erased_areas_alone(document):
     assert areas(document.content)["Adipose", "proposed"] == HALF - 10000
 
 
+def test_undo_does_not_bring_back_an_earlier_runs_proposals(document):
+    do(document, edits.split, shapely.LineString([(-10, 1000), (2100, 1000)]), [])
+    propose_halves(document, model="second")
+    document.undo()
+    assert {region.identity.model for region in document.content.regions()} == {"second"}
+
+
 def test_accepting_the_view_accepts_only_that_part(document):
     assert do(document, edits.accept_within, (1900, 1900, 2200, 2200)) == 2
     found = areas(document.content)

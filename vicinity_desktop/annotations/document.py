@@ -155,6 +155,10 @@ class Document:
                 draft.clear("model", frame)
                 for name, shapes in outlines.items():
                     draft.add(sheet(name, model), shapes)
+            # Undoing a split or a clean-up must not bring back the proposals of an earlier run.
+            for step in (*self._undo, *self._redo):
+                for key in step.cells.keys() & draft.cells.keys():
+                    del step.cells[key]
 
         self.edit(None, change)
 

@@ -17,6 +17,7 @@ Slots = NDArray[np.int32]
 
 _DEFOCUSED_SHARE = 0.08
 _SCALE_SPREAD = 0.18
+_FILLED_SHARE, _FILLS = 0.65, 4
 
 
 @dataclass(frozen=True)
@@ -128,13 +129,37 @@ class Sampler:
         view[..., 3] = cv2.warpAffine(cv2.extractChannel(window, 3), turn, (size, size), flags=cv2.INTER_NEAREST)
         return view
 
+    def _filled_view(self, choice: int, size: int, density: NDArray[np.float64], *, angle: float) -> Layers:
+        """Often with more of the same tissue in its blank gaps, since stitched tiles never show it unbroken."""
+        layers = self._view(choice, size, density, angle=angle)
+        for _ in range(_FILLS if self._rng.random() < _FILLED_SHARE else 0):
+            blank = (layers[..., 3] == UNLABELLED) & (layers[..., 1] > 250)
+            if blank.mean() < 0.08:
+                break
+            other = self._view(self._alike(choice, 1)[0], size, density, angle=self._rng.uniform(0, 2 * np.pi))
+            with_fringe = cv2.dilate(blank.view(np.uint8), np.ones((7, 7), np.uint8)) > 0
+            layers = self._overlaid(layers, other, with_fringe & ~_gaps(other))
+        return layers
+
+    def _alike(self, choice: int, count: int) -> NDArray[np.intp]:
+        """Choices of the same label in the same group."""
+        options = np.array(self._choices_in_group[self._groups[self._patches[choice]]])
+        options = options[self._labels[options] == self._labels[choice]]
+        return self._rng.choice(options, count, p=self._chances[options] / self._chances[options].sum())
+
+    def _overlaid(self, under: Layers, over: Layers, shown: NDArray[np.bool_]) -> Layers:
+        opacity = cv2.GaussianBlur(shown.astype(np.float32), (0, 0), self._rng.uniform(0.6, 3))
+        layers = np.asarray(cv2.blendLinear(over, under, opacity, 1 - opacity), np.uint8)
+        layers[..., 3] = np.where(shown, over[..., 3], under[..., 3])
+        return layers
+
     def _new_density(self, choice: int) -> NDArray[np.float64]:
         """Somewhere between this group's stain and another's, and often paler."""
         share, strength = self._rng.uniform(-0.2, 1.1), self._rng.uniform(0.65, 1.05)
         return np.asarray(strength * self._density(choice) ** (1 - share) * self._density(self._choose()) ** share)
 
     def _real(self, choice: int, size: int) -> tuple[Layers, Slots]:
-        layers = self._view(choice, size, self._new_density(choice), angle=self._rng.uniform(-0.4, 0.4))
+        layers = self._filled_view(choice, size, self._new_density(choice), angle=self._rng.uniform(-0.4, 0.4))
         neighbours = self._index.neighbours(self._index.patches[self._patches[choice]])
         # The neighbourhood turns and flips with the patch.
         turns, flip = int(self._rng.integers(4)), int(self._rng.choice([-1, 1]))
@@ -149,25 +174,18 @@ class Sampler:
         ]
         choices = [first, *others]
         density = self._new_density(first)
-        views = [self._view(choice, size, density, angle=rng.uniform(0, 2 * np.pi)) for choice in choices]
+        views = [self._filled_view(choice, size, density, angle=rng.uniform(0, 2 * np.pi)) for choice in choices]
         landscape = _Landscape(len(choices), rng, view_extent=size / design.patch_size)
         owners = landscape.owners(extent=size / design.patch_size, samples=32, side=size)
         layers = views[0]
         for region, view in enumerate(views[1:], start=1):
-            shown = ((owners == region) | _gaps(layers)) & ~_gaps(view)
-            opacity = cv2.GaussianBlur(shown.astype(np.float32), (0, 0), rng.uniform(0.6, 3))
-            labels = np.where(shown, view[..., 3], layers[..., 3])
-            layers = np.asarray(cv2.blendLinear(view, layers, opacity, 1 - opacity), np.uint8)
-            layers[..., 3] = labels
+            layers = self._overlaid(layers, view, ((owners == region) | _gaps(layers)) & ~_gaps(view))
 
         slot_owners = landscape.owners(extent=design.side, samples=design.side, side=design.side)
         neighbours = np.empty((design.side, design.side), np.int32)
         for region, choice in enumerate(choices):
-            options = np.array(self._choices_in_group[self._groups[self._patches[choice]]])
-            options = options[self._labels[options] == self._labels[choice]]
-            chances = self._chances[options] / self._chances[options].sum()
             slots = slot_owners == region
-            neighbours[slots] = self._patches[rng.choice(options, int(slots.sum()), p=chances)]
+            neighbours[slots] = self._patches[self._alike(choice, int(slots.sum()))]
         return layers, neighbours
 
     def _thin_out(self, neighbours: Slots) -> Slots:

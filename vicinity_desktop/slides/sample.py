@@ -141,12 +141,12 @@ class _Painter:
 
     def tumor(self) -> None:
         mottle = self.noise(5)
-        self.fill(_TUMOR, 0.34 + 0.07 * mottle + 0.04 * self.grain, 0.62 + 0.13 * mottle)
-        cells, swirl = self.points(_TUMOR, 12, 0.22), self.noise(45)
+        self.fill(_TUMOR, 0.28 + 0.06 * mottle + 0.04 * self.grain, 0.66 + 0.13 * mottle)
+        cells, swirl = self.points(_TUMOR, 14.5, 0.22), self.noise(45)
         angles = 1.5 * swirl[cells[:, 1].astype(int), cells[:, 0].astype(int)] + self.rng.normal(0, 0.4, len(cells))
-        self.ovals(self.nuclei, cells, (5.8, 3.8), 115, angles)
-        self.ovals(self.nuclei, cells[::2], (3.6, 2.0), 45, angles[::2])  # open chromatin
-        self.ovals(self.nuclei, cells[::2], (0.7, 0.7), 170)  # nucleoli
+        self.ovals(self.nuclei, cells, (6.2, 4.4), 95, angles)
+        self.ovals(self.nuclei, cells, (4.2, 2.7), 45, angles)  # open chromatin
+        self.ovals(self.nuclei, cells[::2], (0.8, 0.8), 170)  # nucleoli
 
     def immune_cells(self) -> None:
         self.fill(_IMMUNE, 0.16 + 0.05 * self.grain, 0.42 + 0.16 * self.noise(4))
@@ -158,38 +158,41 @@ class _Painter:
         self.ovals(self.nuclei, self.points(_NECROSIS, 12, 1), (0.8, 0.55), 130)
 
     def crypts(self) -> None:
-        self.fill(_NORMAL, 0.13 + 0.04 * self.grain, 0.55 + 0.2 * self.noise(4))
-        self.ovals(self.nuclei, self.points(_NORMAL, 11, 0.5), (2.3, 1.7), 160)
+        self.fill(_NORMAL, 0.22 + 0.05 * self.grain, 0.75 + 0.22 * self.noise(3))
+        self.ovals(self.nuclei, self.points(_NORMAL, 11, 0.5), (2.3, 1.5), 150)
         glands, mucus = np.zeros((2, HEIGHT, WIDTH), np.uint8)
-        for centre in self.points(_NORMAL, 100, 0.05):
-            radius = self.rng.uniform(34, 42)
-
-            def ring(
-                count: int, share: float, centre: NDArray[np.float64] = centre, radius: float = radius
-            ) -> tuple[NDArray[np.float64], ...]:
-                angles = (np.arange(count) + self.rng.normal(0, 0.2, count)) * 2 * np.pi / count
-                return centre + radius * share * np.column_stack([np.cos(angles), np.sin(angles)]), angles
-
+        for centre in self.points(_NORMAL, 104, 0.04):
+            radius = self.rng.uniform(42, 50)
             for plane, value in ((glands, 255), (self.nuclei, 0)):
                 cv2.circle(plane, centre.astype(int).tolist(), int(radius), (value,), -1, cv2.LINE_AA)
-            points, angles = ring(40, 0.87)
-            self.ovals(self.nuclei, points, (4.0, 1.9), 140, angles)
-            points, angles = ring(11, 0.48)
-            self.ovals(mucus, points, (9.5, 4.2), 215, angles)
-            self.ovals(mucus, centre[None], (5, 4), 250)
-        clear = 1 - mucus[glands > 127] / np.float32(270)
-        self.haematoxylin[glands > 127] = 0.06 + 0.22 * clear
-        self.eosin[glands > 127] = 0.75 * clear
+            # Flat nuclei at the base, then two rings of goblet cells around the lumen.
+            for plane, count, share, axes, shade in (
+                (self.nuclei, 46, 0.93, (2.6, 2.0), 130),
+                (mucus, 19, 0.63, (10.5, 4.3), 215),
+                (mucus, 10, 0.3, (6.5, 4.0), 225),
+            ):
+                angles = (np.arange(count) + self.rng.normal(0, 0.2, count)) * 2 * np.pi / count
+                rays = np.column_stack([np.cos(angles), np.sin(angles)]) * self.rng.normal(1, 0.04, (count, 1))
+                self.ovals(plane, centre + radius * share * rays, axes, shade, angles)
+            self.ovals(mucus, centre[None], (6, 5), 250)
+        inside = glands > 127
+        clear = 1 - mucus[inside] / np.float32(270)
+        self.haematoxylin[inside] = 0.17 + 0.25 * clear + 0.06 * self.grain[inside]
+        self.eosin[inside] = 0.05 + 0.75 * clear + 0.06 * self.grain[inside]
 
     def fat(self) -> None:
         seeds = np.full((HEIGHT, WIDTH), 1, np.uint8)
-        seeds[tuple(self.points(_ADIPOSE, 62, 0.22).astype(int).T[::-1])] = 0
+        seeds[tuple(self.points(_ADIPOSE, 66, 0.22).astype(int).T[::-1])] = 0
         _, cells = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
-        walls = ((cells != np.roll(cells, 1, 0)) | (cells != np.roll(cells, 1, 1))).astype(np.float32)
-        walls = (cv2.GaussianBlur(walls, (0, 0), 0.8) + 5 * (cv2.GaussianBlur(walls, (0, 0), 4) - 0.15).clip(0)) * (
-            1.3 + 0.3 * self.noise(20)
+        cells[self.kinds != _ADIPOSE] = 0
+        rows, cols = np.indices((HEIGHT, WIDTH), np.float32)
+        bent = cv2.remap(
+            cells.astype(np.float32), cols + 3 * self.noise(30), rows + 3 * self.noise(30), cv2.INTER_NEAREST
         )
-        self.fill(_ADIPOSE, 0.2 * walls, 0.02 + walls)
+        walls = ((bent != np.roll(bent, 1, 0)) | (bent != np.roll(bent, 1, 1))).astype(np.float32)
+        corners = 5 * (cv2.GaussianBlur(walls, (0, 0), 4) - 0.15).clip(0)
+        walls = (cv2.GaussianBlur(walls, (0, 0), 0.8) + corners) * (0.9 + 0.3 * self.noise(20)).clip(0.3)
+        self.fill(_ADIPOSE, 0.4 * walls, 0.01 + 0.7 * walls)
 
     def develop(self) -> Pixels:
         nuclei = self.nuclei * (0.01 + 0.0016 * self.grain)
