@@ -28,7 +28,7 @@ class Driver:
         self.until(self.window.isActiveWindow)
 
     def until(self, condition):
-        self._qtbot.waitUntil(lambda: bool(condition()), timeout=int(__import__("os").environ.get("W", 60000)))
+        self._qtbot.waitUntil(lambda: bool(condition()), timeout=60_000)
 
     def open(self, path):
         before = self.workspace.session
