@@ -19,6 +19,7 @@ from PySide6.QtCore import QEventLoop, QPointF, Qt, QTimer
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+import vicinity_desktop.cli.main  # noqa: F401 - a launch pays for it
 from vicinity_desktop.gui.app import application
 from vicinity_desktop.gui.window import Window
 
@@ -30,10 +31,11 @@ def until(condition: Callable[[], object], *, patience: float = 300) -> float:
     """Runs the event loop, and returns the seconds until the condition held."""
     began, loop = time.perf_counter(), QEventLoop()
     timer = QTimer(interval=1, timerType=Qt.TimerType.PreciseTimer)
-    timer.timeout.connect(lambda: loop.quit() if condition() or time.perf_counter() - began > patience else None)
+    timer.timeout.connect(
+        lambda: loop.quit() if condition() else time.perf_counter() - began > patience and loop.exit(1)
+    )
     timer.start()
-    loop.exec()
-    if not condition():
+    if loop.exec():
         raise TimeoutError
     return time.perf_counter() - began
 
@@ -133,12 +135,18 @@ def time_segmenting(window: Window) -> None:
     loaded: list[object] = []
     segmenting.with_network(lambda segmenter: segmenter.prepare(session.slide), loaded.append)
     until(lambda: loaded and canvas.is_complete)
-    ticks, before = [time.perf_counter()], session.now.content
+    ticks = [time.perf_counter()]
+
+    def outlined() -> bool:
+        content = session.now.content
+        cells = map(content.at, content.occupied_cells(canvas.camera.box))
+        return any(piece.identity.model for cell in cells for piece in cell.model) and canvas.is_complete
+
     heartbeat = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
     heartbeat.timeout.connect(lambda: ticks.append(time.perf_counter()))
     heartbeat.start()
     window.segment()
-    report("First outlines in view", until(lambda: session.now.content is not before and canvas.is_complete), "2 s")
+    report("First outlines in view", until(outlined), "2 s")
     pause(30)
     canvas.fit()
     pause(30)

@@ -15,7 +15,7 @@ from vicinity_desktop.annotations.classes import UNCLASSIFIED_COLOR, TissueClass
 from vicinity_desktop.annotations.pieces import cell_at, cell_box, cells_in, join
 from vicinity_desktop.annotations.proposals import separate
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
-from vicinity_desktop.annotations.shapes import SNAP_PX, area_of, polygons_of, tidy, union
+from vicinity_desktop.annotations.shapes import NOTHING, SNAP_PX, area_of, polygons_of, tidy, union
 from vicinity_desktop.slides.grid import Box, Cell
 from vicinity_desktop.slides.source import Color
 
@@ -30,15 +30,15 @@ class CellContent:
     @cached_property
     def shown(self) -> Pieces:
         """What is left of the proposals, then the person's regions."""
-        proposals = self.model
+        proposals = list(self.model)
         if proposals and (claims := [piece.shape for piece in self.person if piece.identity.claims_tissue]):
-            claimed = union(claims, snap=SNAP_PX)
-            proposals = tuple(
-                Region(piece.identity, without(piece.shape, claimed, snap=SNAP_PX)) for piece in proposals
-            )
-        return tuple(
-            p for p in proposals + self.person if p.identity.state is not State.ERASED and not p.shape.is_empty
-        )
+            hit, by = shapely.STRtree(claims).query([piece.shape for piece in proposals])
+            claimed = union([claims[index] for index in sorted(set(by))], snap=SNAP_PX) if len(hit) else NOTHING
+            for index in set(hit):
+                rest = without(proposals[index].shape, claimed, snap=SNAP_PX)
+                proposals[index] = Region(proposals[index].identity, rest)
+            proposals = [piece for piece in proposals if not piece.shape.is_empty] if len(hit) else proposals
+        return (*proposals, *(piece for piece in self.person if piece.identity.state is not State.ERASED))
 
     @cached_property
     def areas_px2(self) -> Counter[tuple[str | None, bool]]:
@@ -46,7 +46,10 @@ class CellContent:
         shapes = defaultdict(list)
         for piece in self.shown:
             shapes[piece.identity.class_name, piece.identity.state is not State.PROPOSED].append(piece.shape)
-        return Counter({key: union(each).area for key, each in shapes.items()})
+        # Proposals never overlap.
+        return Counter(
+            {key: float(shapely.area([union(each)] if key[1] else each).sum()) for key, each in shapes.items()}
+        )
 
 
 EMPTY_CELL = CellContent()

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import cv2
 import numpy as np
 import shapely
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from vicinity_desktop.annotations.content import CellContent, Content
 from vicinity_desktop.annotations.pieces import on_grid_lines
@@ -42,31 +42,33 @@ class Look:
 class _Rings:
     """The rings of several areas in one array, with the places where a cut interrupts their outlines."""
 
-    def __init__(self, shapes: Sequence[shapely.Geometry]) -> None:
+    def __init__(self, shapes: ArrayLike) -> None:
         polygons, shape_of_polygon = shapely.get_parts(shapes, return_index=True)
         rings, polygon_of_ring = shapely.get_rings(polygons, return_index=True)
         self.points, ring_of_point = shapely.get_coordinates(rings, return_index=True)
         self._ring_starts = np.searchsorted(ring_of_point, np.arange(len(rings) + 1))
         on_line = on_grid_lines(self.points)
-        is_cut = (on_line[1:] & (self.points[1:] == self.points[:-1])).any(axis=1)
+        is_cut = np.logical_or(*(on_line[1:] & (self.points[1:] == self.points[:-1])).T)
         self._line_starts = np.union1d(self._ring_starts, np.flatnonzero(is_cut) + 1)
-        self._first_rings = np.searchsorted(shape_of_polygon[polygon_of_ring], np.arange(len(shapes) + 1))
-        self._first_lines = np.searchsorted(self._line_starts, self._ring_starts[self._first_rings])
+        self._first_rings = np.searchsorted(shape_of_polygon[polygon_of_ring], np.arange(np.size(shapes) + 1))
+        self._first_lines = np.searchsorted(self._line_starts, self._ring_starts[self._first_rings]).tolist()
 
     def paths(self, origin: NDArray[np.float64], downsample: float) -> list[tuple[Paths, Paths]]:
         """For each area, its rings to fill and its lines to draw, without the detail that is finer than a pixel."""
         fixed = ((self.points / downsample - origin - 0.5) * (1 << _FRACTION_BITS)).round().astype(np.int32)
-        coarse = (self.points // (1.5 * downsample)).astype(np.int32)
+        coarse = (self.points / (1.5 * downsample)).astype(np.int32).view(np.int64).ravel()  # x and y as one number
         kept = np.ones(len(fixed), bool)
-        kept[1:] = (coarse[1:] != coarse[:-1]).any(axis=1)
+        kept[1:] = coarse[1:] != coarse[:-1]
         kept[self._line_starts[:-1]] = kept[self._line_starts[1:] - 1] = True
-        fixed, places = fixed[kept], np.concatenate([[0], kept.cumsum()])
+        fixed, places = np.compress(kept, fixed, axis=0), np.concatenate([[0], kept.cumsum()])
         rings, lines = (
             [fixed[a:b] for a, b in pairwise(places[each].tolist())] for each in (self._ring_starts, self._line_starts)
         )
         return [
             (rings[slice(*ring_range)], lines[slice(*line_range)])
-            for ring_range, line_range in zip(pairwise(self._first_rings), pairwise(self._first_lines), strict=True)
+            for ring_range, line_range in zip(
+                pairwise(self._first_rings.tolist()), pairwise(self._first_lines), strict=True
+            )
         ]
 
 
@@ -75,8 +77,9 @@ _prepared: WeakKeyDictionary[CellContent, tuple[list[Identity], _Rings]] = WeakK
 
 def _prepare(cell: CellContent) -> tuple[list[Identity], _Rings]:
     if (known := _prepared.get(cell)) is None:
-        pieces = sorted(cell.shown, key=lambda piece: -piece.shape.area)  # a region inside another stays visible
-        known = _prepared[cell] = [piece.identity for piece in pieces], _Rings([piece.shape for piece in pieces])
+        shapes = np.array([piece.shape for piece in cell.shown])
+        order = np.argsort(-shapely.area(shapes))  # a region inside another stays visible
+        known = _prepared[cell] = [cell.shown[index].identity for index in order], _Rings(shapes[order])
     return known
 
 
@@ -110,7 +113,7 @@ def draw(content: Content, look: Look, x: int, y: int, width: int, height: int, 
     if dashed:
         lined = layer.copy()
         for color, lines in dashed.items():
-            _stroke(lined, lines, color, 1.5 * weight)
+            _stroke(lined, lines, color, 1.6 * weight)
         period = round(_DASH * look.pixel_ratio)
         cv2.copyTo(
             lined, _dashes(period, width, height)[y % (6 * period) :, x % (6 * period) :][:height, :width], layer
@@ -134,7 +137,7 @@ def _line_color(color: Color) -> Color:
 
 def _stroke(layer: Layer, lines: Paths, color: Color, thickness: float) -> None:
     if lines:
-        cv2.polylines(layer, lines, False, (*color, 255), max(1, int(thickness)), cv2.LINE_AA, _FRACTION_BITS)
+        cv2.polylines(layer, lines, False, (*color, 255), max(1, round(thickness)), cv2.LINE_AA, _FRACTION_BITS)
 
 
 @cache

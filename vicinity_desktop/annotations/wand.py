@@ -7,9 +7,9 @@ import shapely
 from vicinity_desktop.annotations.shapes import repaired, union
 from vicinity_desktop.slides.slide import Slide
 
-_SMOOTHING = 3.0
-_SMALLEST_TOLERANCE, _TOLERANCE_PER_DEVIATION = 4.0, 0.7
-_SMALLEST_HOLE = 60
+_SMOOTHING = 4.0
+_SMALLEST_TOLERANCE, _TOLERANCE_PER_DEVIATION = 5.0, 1.0
+_SMALLEST_HOLE = 250
 
 
 def similar_area(slide: Slide, x_px: float, y_px: float, *, radius: int, downsample: float) -> shapely.Geometry:
@@ -24,7 +24,11 @@ def similar_area(slide: Slide, x_px: float, y_px: float, *, radius: int, downsam
     rows, cols = np.ogrid[-radius : radius + 1, -radius : radius + 1]
     similar = (np.linalg.norm(colors - colors[radius, radius], axis=2) <= tolerance) & (np.hypot(rows, cols) <= radius)
     _, parts = cv2.connectedComponents(similar.view(np.uint8), connectivity=4)
-    mask = cv2.morphologyEx((parts == parts[radius, radius]).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    mask = cv2.morphologyEx(
+        (parts == parts[radius, radius]).view(np.uint8),
+        cv2.MORPH_CLOSE,
+        cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7)),
+    )
     contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     rings = sorted((repaired(shapely.Polygon(c[:, 0])) for c in contours if len(c) > 2), key=lambda ring: -ring.area)
     holes = union(ring for ring in rings[1:] if ring.area >= _SMALLEST_HOLE)

@@ -1,5 +1,6 @@
 """Starts the window."""
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ _SWITCH_SECONDS = 0.0005
 def application() -> QApplication:
     # A frame gives up the interpreter lock many times, and each time waits up to this long to get it back.
     sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # or each full collection would walk all that was imported, and stall the window
     app = QApplication(["vicinity"])
     app.setApplicationName("Vicinity")
     app.setStyle("Fusion")

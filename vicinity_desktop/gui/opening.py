@@ -24,7 +24,7 @@ def ask_mpp(parent: QWidget, workspace: Workspace) -> bool:
         return False
     slide = session.slide
     fact = f"the file states {slide.file_mpp:.4g} µm per pixel" if slide.file_mpp else slide.why_no_mpp
-    question = f"{slide.path.name}: {fact}.\n\nHow wide is one pixel? A 20× scan is about 0.5 µm, a 40× scan 0.25 µm."
+    question = f"{slide.path.name}: {fact}.\n\nHow many µm wide is a pixel?\nAbout 0.5 at 20×, and 0.25 at 40×."
     mpp = dialogs.ask_number(parent, "Resolution", question, slide.mpp, unit="µm", limits=STATED_MPP, decimals=4)
     if mpp and mpp != round(slide.mpp or 0, 4) and workspace.session is session:
         workspace.state_mpp(mpp)

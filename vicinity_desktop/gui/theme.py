@@ -77,10 +77,7 @@ def menu_text(text: str) -> str:
 
 
 def pen(color: QColor | str, width: float = 1.5) -> QPen:
-    """Of the same width on screen at any zoom."""
-    made = QPen(QColor(color), width, c=Qt.PenCapStyle.RoundCap, j=Qt.PenJoinStyle.RoundJoin)
-    made.setCosmetic(True)
-    return made
+    return QPen(QColor(color), width, c=Qt.PenCapStyle.RoundCap, j=Qt.PenJoinStyle.RoundJoin)
 
 
 def image_of(pixels: NDArray[np.uint8]) -> QImage:

@@ -130,10 +130,11 @@ class Window(QMainWindow):
         self.workspace.close()
         self.exchange.close()
 
-    def changeEvent(self, event: QEvent) -> None:
-        if event.type() == QEvent.Type.PaletteChange and hasattr(self, "commands"):
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.ApplicationPaletteChange and hasattr(self, "commands"):
+            self.setStyleSheet(theme.STYLE)  # a style sheet keeps the colours that it was set with
             self.commands.paint_icons()
-        super().changeEvent(event)
+        return super().event(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):

@@ -15,7 +15,7 @@ from vicinity_desktop.gui.view.tool import Pointer, Tool
 class AttentionProbe(Tool):
     cursor = Qt.CursorShape.CrossCursor
     hint = "Point at tissue to see which neighbours the model consulted. Click to pin the patch."
-    in_pictures = True
+    in_pictures = colors_tissue = True
 
     def __init__(self, canvas: Canvas, attention: Attention) -> None:
         super().__init__(canvas)

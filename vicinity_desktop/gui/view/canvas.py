@@ -95,7 +95,8 @@ class Canvas(pg.GraphicsView):
 
     def _restyle(self) -> None:
         if self._layers and (session := self.workspace.session):
-            self._layers[1].source = Outlines.of(session.now, self.workspace.look, self.camera.pixel_ratio)
+            look = replace(self.workspace.look, fill=self.workspace.look.fill and not self.tool.colors_tissue)
+            self._layers[1].source = Outlines.of(session.now, look, self.camera.pixel_ratio)
             self._layers[1].complete = False
             self.redraw()
 
@@ -114,7 +115,7 @@ class Canvas(pg.GraphicsView):
         self.tool, self._drag = tool, None
         tool.take_up()
         self._update_cursor()
-        self.redraw()
+        self._restyle()
 
     def linger(self, painting: Painting) -> None:
         """Keep showing a stroke until the edits made so far are on screen."""

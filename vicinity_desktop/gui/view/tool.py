@@ -28,6 +28,8 @@ class Tool:
     paints_class = False
     """A number key then chooses what to paint, and leaves the selection as it is."""
     in_pictures = False
+    colors_tissue = False
+    """Regions are then drawn without their fill."""
 
     def __init__(self, canvas: "Canvas") -> None:
         self.canvas, self.workspace = canvas, canvas.workspace
