@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
-from vicinity_desktop.annotations.shapes import polygons_of, tidy, without_straight_vertices
+from vicinity_desktop.annotations.shapes import in_parallel, polygons_of, tidy, without_straight_vertices
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ def join_tiles(tiles: Iterable[Tile]) -> dict[str, list[shapely.Polygon]]:
             at_rim = shapely.intersects(rim, polygons)
             whole[name] += list(polygons[~at_rim])
             cut[name] += list(polygons[at_rim])
-    return {name: [*whole[name], *polygons_of(shapely.disjoint_subset_union_all(cut[name]))] for name in whole}
+    merged = in_parallel(shapely.disjoint_subset_union_all, list(cut.values()))
+    return {name: [*whole[name], *polygons_of(shape)] for name, shape in zip(cut, merged, strict=True)}
 
 
 def mend_seams(tiles: Sequence[Tile], smallest_px2: float) -> list[Tile]:
@@ -84,10 +85,8 @@ def sheet(class_name: str, model: str) -> Identity:
 
 
 def separate(identity: Identity, polygons: Iterable[shapely.Polygon], *, slide: str) -> list[Region]:
+    plain = without_straight_vertices(list(polygons))
     return [
-        Region(
-            replace(identity, id=proposal_id(slide, identity.class_name, polygon.bounds)),
-            without_straight_vertices(polygon),
-        )
-        for polygon in polygons
+        Region(replace(identity, id=proposal_id(slide, identity.class_name, bounds)), polygon)
+        for polygon, bounds in zip(plain, shapely.bounds(plain).tolist(), strict=True)
     ]

@@ -1,12 +1,15 @@
 """Small operations on areas that always give valid areas back."""
 
-from collections.abc import Iterable
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 NOTHING = shapely.Polygon()
 SNAP_PX = 1 / 256
 """The precision of overlays between outlines that run along each other, which would otherwise leave spikes."""
@@ -25,6 +28,8 @@ def area_of(polygons: NDArray[np.object_]) -> shapely.Geometry:
 
 
 def tidy(shape: shapely.Geometry) -> shapely.Geometry:
+    if isinstance(shape, shapely.Polygon):
+        return shape if shape.area > _HAIR_PX * shape.length else NOTHING
     return area_of(polygons_of(shape))
 
 
@@ -38,8 +43,24 @@ def union(shapes: Iterable[shapely.Geometry], *, snap: float | None = None) -> s
     return shapes[0] if len(shapes) == 1 else tidy(shapely.union_all(shapes, grid_size=snap))
 
 
-def without_straight_vertices(shape: shapely.Geometry) -> shapely.Geometry:
-    return repaired(shapely.simplify(shape, 0, preserve_topology=False))
+def without_straight_vertices(polygons: Any) -> NDArray[np.object_]:
+    """Valid polygons, each with the same area as before."""
+
+    def simplified(some: NDArray[np.object_]) -> NDArray[np.object_]:
+        plain = shapely.simplify(some, 0, preserve_topology=False)
+        for index in np.flatnonzero(~shapely.is_valid(plain)):
+            plain[index] = repaired(plain[index])
+        return np.asarray(plain)
+
+    return np.concatenate(in_parallel(simplified, np.array_split(np.array(polygons, object), 1 + len(polygons) // 256)))
+
+
+def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """For calls that spend their time in GEOS, which works without the interpreter lock."""
+    if len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(function, items))
 
 
 def on_whole_pixels(shape: shapely.Geometry) -> shapely.Geometry:

@@ -11,15 +11,14 @@ from PIL import Image
 
 from vicinity_desktop.annotations.document import Document, open_slide
 from vicinity_desktop.annotations.drawing import drawn_over
-from vicinity_desktop.annotations.formats.export import export_geojson
-from vicinity_desktop.annotations.proposals import proposed_regions
+from vicinity_desktop.annotations.formats.export import feature_count
 from vicinity_desktop.cli import console
 from vicinity_desktop.cli.annotations import geojson_path
 from vicinity_desktop.errors import DesktopError, SlideError, StoreError
 from vicinity_desktop.files import check_writable, write_atomically
 from vicinity_desktop.gui.system import has_display, require_qt
-from vicinity_desktop.inference.preannotation import is_preannotated, preannotate
-from vicinity_desktop.inference.segmentation import DEFAULT_MIN_AREA_UM2, Request, Segmenter
+from vicinity_desktop.inference.preannotation import proposals_as_geojson
+from vicinity_desktop.inference.segmentation import DEFAULT_MIN_AREA_UM2, Segmenter
 from vicinity_desktop.networks.card import STARTER, ModelFile, is_model_file
 from vicinity_desktop.slides.sample import sample_slide
 from vicinity_desktop.slides.slide import Slide
@@ -54,7 +53,13 @@ def demo(
         return
     folder = output or Path("vicinity-demo")
     with Slide(sample_slide()) as slide:
-        _segment(Segmenter(ModelFile.open(), device=device), slide, Request(), geojson_path(slide, folder), overwrite)
+        _segment(
+            Segmenter(ModelFile.open(), device=device),
+            slide,
+            DEFAULT_MIN_AREA_UM2,
+            geojson_path(slide, folder),
+            overwrite,
+        )
         with Document.open(slide.fingerprint) as document:
             pixels, encoded = slide.thumbnail(1536), io.BytesIO()
             picture = drawn_over(pixels, document.content, downsample=slide.width_px / pixels.shape[1])
@@ -128,14 +133,12 @@ def segment(
         with open_slide(path, mpp=mpp) as slide:
             if mpp and slide.file_mpp and abs(mpp / slide.file_mpp - 1) > 0.05:
                 console.say(f"{path}: taken as {mpp:g} µm/px, although the file says {slide.file_mpp:.4g}.")
-            _segment(
-                segmenter, slide, Request(min_area_um2=min_area), geojson_path(slide, output, shares_name), overwrite
-            )
+            _segment(segmenter, slide, min_area, geojson_path(slide, output, shares_name), overwrite)
 
     console.for_each_slide(slides, work)
 
 
-def _segment(segmenter: Segmenter, slide: Slide, request: Request, path: Path, overwrite: bool) -> None:
+def _segment(segmenter: Segmenter, slide: Slide, min_area_um2: float, path: Path, overwrite: bool) -> None:
     slide.require_mpp()
     check_writable(path, overwrite=True)
     with console.watching(slide.path.name) as monitor, Document(slide.fingerprint) as document:
@@ -143,12 +146,9 @@ def _segment(segmenter: Segmenter, slide: Slide, request: Request, path: Path, o
             document.refresh()
         except StoreError as error:
             document.save_error = error
-        if document.save_error or is_preannotated(segmenter, slide, document, request):
-            tiles = segmenter.segment(slide, request, monitor)
-        else:
-            tiles = preannotate(segmenter, slide, document, request, monitor)
+        content = proposals_as_geojson(segmenter, slide, document, min_area_um2, monitor)
     if document.save_error:
         console.say(f"The window will not have these proposals. {document.save_error}")
-    regions = proposed_regions(tiles, slide=slide.fingerprint, model=segmenter.model.label)
-    written = export_geojson(regions, segmenter.model.card.classes, path, overwrite=overwrite).written
+    write_atomically(path, content, overwrite=overwrite)
+    written = feature_count(content)
     print(f"{path}: {written} regions" if written else f"{path}: no tissue was found")

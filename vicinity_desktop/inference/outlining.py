@@ -20,7 +20,7 @@ from vicinity_desktop.networks.card import Card
 from vicinity_desktop.slides.grid import Cell, PatchGrid
 from vicinity_desktop.slides.tissue import Tissue
 
-_VERSION = 1  # raise it whenever the outlines change: the slide memory keeps them
+VERSION = 1  # raise it whenever the outlines or their export change: the slide memory keeps them
 _TOLERANCE = 0.4  # in the model's pixels
 _GLASS_SLOPE = 12.0
 
@@ -51,7 +51,7 @@ class Outliner:
         self._memory, self._card, self._layout, self._on_tile = memory, card, layout, on_tile
         self._wanted = set(wanted)
         self._smallest = min_area_um2 / (SAMPLE_STEP * card.mpp) ** 2
-        self._recipe = repr((_VERSION, float(min_area_um2)))
+        self._recipe = repr((VERSION, float(min_area_um2)))
         self._block_samples = BLOCK * card.design.patch_size // SAMPLE_STEP
         self._margin = min(max(24, math.ceil(4 * self._smallest**0.5)), self._block_samples - 1)
         self._sample_px = SAMPLE_STEP * layout.grid.downsample

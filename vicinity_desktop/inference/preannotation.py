@@ -5,8 +5,10 @@ from dataclasses import replace
 import shapely
 
 from vicinity_desktop.annotations.document import Document
-from vicinity_desktop.annotations.proposals import Tile
+from vicinity_desktop.annotations.formats.export import to_geojson
+from vicinity_desktop.annotations.proposals import Tile, proposed_regions
 from vicinity_desktop.annotations.shapes import tidy
+from vicinity_desktop.inference import outlining
 from vicinity_desktop.inference.segmentation import WHOLE_SLIDE, Request, Segmenter
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.slide import Slide
@@ -43,3 +45,24 @@ def preannotate(
     if request.area_px is None:
         document.remember(SEGMENTED, _run_name(segmenter, slide, request))
     return tiles
+
+
+def proposals_as_geojson(
+    segmenter: Segmenter, slide: Slide, document: Document, min_area_um2: float, monitor: Monitor = UNWATCHED
+) -> bytes:
+    """The model's proposals for the whole slide, which are stored too. The slide's memory keeps the result."""
+    model, request = segmenter.model, Request(min_area_um2=min_area_um2)
+    recipe = repr(("geojson", outlining.VERSION, float(min_area_um2), model.card.classes))
+    to_store = not document.save_error and not is_preannotated(segmenter, slide, document, request)
+    with segmenter.open_memory(slide) as memory:
+        if not to_store and (known := memory.outlines(recipe, (0, 0))):
+            return known
+        tiles = (
+            preannotate(segmenter, slide, document, request, monitor)
+            if to_store
+            else segmenter.segment(slide, request, monitor)
+        )
+        monitor.step("Joining the outlines")
+        content = to_geojson(proposed_regions(tiles, slide=slide.fingerprint, model=model.label), model.card.classes)
+        memory.put_outlines(recipe, (0, 0), content)
+    return content

@@ -59,7 +59,7 @@ class Runner:
     def feature_budget(self) -> int:
         """Bytes of features that may wait on the device."""
         with self._gpu_faults():
-            return torch.cuda.mem_get_info(self.device.target)[0] // 3 if self.device.is_gpu else 1 << 30
+            return torch.cuda.mem_get_info(self.device.target)[0] // 3 if self.device.is_gpu else 1 << 29
 
     def _in_batches(self, count: int, run: Callable[[slice], list[Tensor]], largest: int = _GPU_BATCH) -> list[Tensor]:
         while True:

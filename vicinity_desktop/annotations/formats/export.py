@@ -38,7 +38,18 @@ def choose(
 def export_geojson(
     regions: Sequence[Region], classes: Iterable[TissueClass], path: Path, *, overwrite: bool = False
 ) -> Exported:
-    """Write atomically. The same regions give the same bytes, in whatever order they come."""
+    """Write atomically."""
+    content = to_geojson(regions, classes)
+    write_atomically(path, content, overwrite=overwrite)
+    return Exported(feature_count(content), len(regions) - feature_count(content))
+
+
+def feature_count(content: bytes) -> int:
+    return content.count(b'\n{"type":"Feature"')
+
+
+def to_geojson(regions: Sequence[Region], classes: Iterable[TissueClass]) -> bytes:
+    """One feature to a line. The same regions give the same bytes, in whatever order they come."""
     colors = {tissue.name: tissue.color for tissue in classes}
     snapped = [(region.identity, shapely.normalize(_for_qupath(region))) for region in regions]
     kept = [(identity, shape) for identity, shape in snapped if not shape.is_empty]
@@ -55,10 +66,8 @@ def export_geojson(
             "geometry": {"type": shape.geom_type, "coordinates": _coordinates(shape)},
             "properties": _properties(identity, shape, colors),
         }
-        features.append(json.dumps(feature, separators=(",", ":"), allow_nan=False))
-    text = '{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n"
-    write_atomically(path, text.encode(), overwrite=overwrite)
-    return Exported(len(kept), len(regions) - len(kept))
+        features.append(json.dumps(feature, separators=(",", ":"), allow_nan=False, check_circular=False))
+    return ('{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n").encode()
 
 
 def _for_qupath(region: Region) -> shapely.Geometry:
@@ -74,7 +83,7 @@ def _for_qupath(region: Region) -> shapely.Geometry:
 
 def _coordinates(shape: shapely.Geometry) -> Any:
     if isinstance(shape, shapely.Polygon):
-        return [_coordinates(ring) for ring in shapely.get_rings(shape)]
+        return [_coordinates(ring) for ring in (shape.exterior, *shape.interiors)]
     if isinstance(shape, shapely.Point | shapely.LineString):
         points = shapely.get_coordinates(shape).astype(np.int64).tolist()
         return points[0] if isinstance(shape, shapely.Point) else points
