@@ -109,18 +109,12 @@ def draw(content: Content, look: Look, x: int, y: int, width: int, height: int, 
             selected += [line for _, lines in _Rings(shapes).paths(origin, downsample) for line in lines]
 
     # Zoomed far out, heavy lines would hide the tissue.
-    weight = look.pixel_ratio * (1 if downsample * look.pixel_ratio < 12 else 0.5)
-    if dashed:
-        lined = layer.copy()
-        for color, lines in dashed.items():
-            _stroke(lined, lines, color, 1.6 * weight)
-        period = round(_DASH * look.pixel_ratio)
-        cv2.copyTo(
-            lined, _dashes(period, width, height)[y % (6 * period) :, x % (6 * period) :][:height, :width], layer
-        )
-    for color, lines in solid.items():
-        _stroke(layer, lines, color, 2.4 * weight)
-    _stroke(layer, selected, SELECTED_COLOR, 2.4 * look.pixel_ratio)
+    weight = look.pixel_ratio * (2 if downsample * look.pixel_ratio < 8 else 1)
+    period = round(_DASH * look.pixel_ratio)
+    dashes = _dashes(period, width, height)[y % (6 * period) :, x % (6 * period) :][:height, :width]
+    _outline(layer, dashed, weight, dashes)
+    _outline(layer, solid, weight)
+    _outline(layer, {SELECTED_COLOR: selected} if selected else {}, 2 * look.pixel_ratio)
     _draw_marks(layer, content, look, shapely.box(left, top, right, bottom), origin, downsample)
     return layer
 
@@ -133,6 +127,19 @@ def _line_color(color: Color) -> Color:
         return color
     red, green, blue = (round(255 * each) for each in colorsys.hls_to_rgb(hue, 0.36, min(1, 2 * saturation)))
     return red, green, blue
+
+
+def _outline(layer: Layer, lines: Mapping[Color, Paths], width: float, mask: NDArray[np.uint8] | None = None) -> None:
+    """Thin lines that are then widened, which is many times faster than OpenCV's thick ones."""
+    if not lines:
+        return
+    ink = np.zeros_like(layer)
+    for color, paths in lines.items():
+        _stroke(ink, paths, color, 1)
+    cv2.dilate(ink, np.ones((round(width),) * 2, np.uint8), ink)
+    showing = cv2.cvtColor(255 - cv2.extractChannel(ink, 3), cv2.COLOR_GRAY2RGBA)
+    showing[..., 3] = showing[..., 0]
+    cv2.add(ink, cv2.multiply(layer, showing, scale=1 / 255), layer, mask)
 
 
 def _stroke(layer: Layer, lines: Paths, color: Color, thickness: float) -> None:

@@ -1,6 +1,7 @@
 """What the parts of the window share: the open slide, the class in hand, and how regions look."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from vicinity_desktop.progress import ignore
 from vicinity_desktop.slides.slide import Slide
 
 T = TypeVar("T")
-_POLL_MS = 1000
+_POLL_MS, _SLOW_MS = 1000, 400
 
 
 class Workspace(QObject):
@@ -53,6 +54,8 @@ class Workspace(QObject):
         self._poll = QTimer(self, interval=_POLL_MS)
         self._poll.timeout.connect(lambda: self.session and self.session.sync())
         self._poll.start()
+        self._slow = QTimer(self, singleShot=True, interval=_SLOW_MS)
+        self._slow.timeout.connect(lambda: self.told.emit("Working…" if self.session and self.session.pending else ""))
 
     def open(
         self, find: Callable[[], Path], *, mpp: float | None = None, then: Callable[[], object] | None = None
@@ -142,14 +145,21 @@ class Workspace(QObject):
         """One step of undo. `change` runs in the background."""
         if not (session := self.session):
             return
-        document, classes = session.document, self.classes
+        document, classes, began = session.document, self.classes, time.monotonic()
+
+        def done(result: T) -> None:
+            if time.monotonic() - began > _SLOW_MS / 1000:
+                self.told.emit("")
+            self._slow.stop()
+            then(result)
 
         def work(selection: Selection) -> T:
             if not document.content.classes:
                 document.edit(None, lambda draft: draft.add_classes(classes))
             return document.edit(label, lambda draft: change(draft, selection))
 
-        session.run(work, then)
+        self._slow.start()
+        session.run(work, done)
 
     def edit_classes(self, label: str, change: Callable[[Draft], None]) -> None:
         def keep(_: None) -> None:

@@ -95,16 +95,17 @@ class Canvas(pg.GraphicsView):
 
     def _restyle(self) -> None:
         if self._layers and (session := self.workspace.session):
-            look = replace(self.workspace.look, fill=self.workspace.look.fill and not self.tool.colors_tissue)
+            covered = self.tool.colors_tissue or self._layers[2].source
+            look = replace(self.workspace.look, fill=self.workspace.look.fill and not covered)
             self._layers[1].source = Outlines.of(session.now, look, self.camera.pixel_ratio)
             self._layers[1].complete = False
             self.redraw()
 
     def set_extra(self, source: Drawing | None) -> None:
-        """A second drawing, above the outlines."""
+        """A second drawing above the outlines, which then lose their fill."""
         if self._layers:
             self._layers[2].source, self._layers[2].complete = source, False
-            self.redraw()
+            self._restyle()
 
     def set_outlines_shown(self, shown: bool) -> None:
         self.show_outlines = shown

@@ -17,6 +17,7 @@ from vicinity_desktop.memory.ellipses import Ellipse
 from vicinity_desktop.slides.grid import Box, Cell
 
 LONG_REACH, SHORT_REACH = (225, 30, 30, 255), (20, 70, 230, 255)
+_HALO = (255, 255, 255, 255)
 _BITS = 4
 
 
@@ -39,13 +40,14 @@ class Miniatures:
         near = np.flatnonzero(((centres > -2 * patch) & (centres < side + 2 * patch)).all(axis=1))
         if not len(near):
             return None
-        layer, thickness = np.zeros((side, side, 4), np.uint8), 1 + (patch > 40)
+        layer, thickness = np.zeros((side, side, 4), np.uint8), 1 + (patch > 24)
         for index in near:
             start = (centres[index] * (1 << _BITS)).astype(int)
             fit = (self._fits[index, :4] / downsample * (1 << _BITS)).astype(int)
             color, end = LONG_REACH if self._long[index] else SHORT_REACH, (start + fit[:2]).tolist()
             angle = math.degrees(self._fits[index, 4])
-            cv2.ellipse(layer, end, fit[2:].tolist(), angle, 0, 360, color, thickness, cv2.LINE_AA, _BITS)
+            for ink, width in [(_HALO, thickness + 2)] * (patch > 24) + [(color, thickness)]:
+                cv2.ellipse(layer, end, fit[2:].tolist(), angle, 0, 360, ink, width, cv2.LINE_AA, _BITS)
             if patch > 16:
                 cv2.arrowedLine(layer, start.tolist(), end, color, thickness, cv2.LINE_AA, _BITS, tipLength=0.3)
         return layer
