@@ -38,7 +38,7 @@ def restain(pixels: Pixels, rng: np.random.Generator) -> Pixels:
         blurred = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.4, 1.1))
         image = blurred if optics < 0.3 else cv2.addWeighted(image, 1.7, blurred, -0.7, 0)
     if rng.random() < 0.2:
-        image = cv2.scaleAdd(rng.standard_normal(image.shape, np.float32), rng.uniform(1, 6), image)
+        image = cv2.scaleAdd(np.asarray(rng.standard_normal(image.shape, np.float32)), rng.uniform(1, 6), image)
     result = np.clip(image + 0.5, 0, 255).astype(np.uint8)
     if rng.random() < 0.25:
         _, encoded = cv2.imencode(".jpg", result, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(45, 95))])

@@ -3,6 +3,7 @@
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QGraphicsRectItem
 
 from vicinity_desktop.gui.attention import Attention
 from vicinity_desktop.gui.theme import image_of
@@ -23,7 +24,11 @@ class AttentionProbe(Tool):
         self._ramp = image_of(heatmap.ramp()[None])
         self._heat = pg.ImageItem(axisOrder="row-major")
         self._heat.hide()
-        canvas.items_box.addItem(self._heat)
+        self._frame = QGraphicsRectItem()  # the patches at the edge reach past the slide
+        self._frame.setFlag(QGraphicsRectItem.GraphicsItemFlag.ItemClipsChildrenToShape)
+        self._frame.setPen(Qt.PenStyle.NoPen)
+        self._heat.setParentItem(self._frame)
+        canvas.items_box.addItem(self._frame, ignoreBounds=True)
         attention.focus_changed.connect(self.take_up)
         attention.maps_changed.connect(self.take_up)
 
@@ -31,6 +36,7 @@ class AttentionProbe(Tool):
         patch, maps = self._attention.focus, self._attention.maps
         self._heat.setVisible(bool(patch and maps and self.canvas.tool is self))
         if patch and maps:
+            self._frame.setRect(0, 0, maps.grid.width * maps.grid.downsample, maps.grid.height * maps.grid.downsample)
             side, size = len(patch.present), maps.grid.patch_px
             self._heat.setImage(heatmap.colored(patch.mean, patch.present, see_through=True), autoLevels=False)
             left, top = ((index - side // 2) * size for index in patch.cell)
