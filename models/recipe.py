@@ -48,7 +48,7 @@ def stage(start: ModelFile | None, slides: list[LabelledSlide], schedule: Schedu
     if not start:
         network.encoder.load_state_dict(timm.create_model(ENCODER_WEIGHTS, pretrained=True).state_dict())
     with watching(path.stem) as monitor:
-        fit(network, CARD, slides, schedule, choose_device(), monitor)
+        fit(network, CARD, slides, replace(schedule, keep_statistics=False), choose_device(), monitor)
     return save_model(network, CARD, path)
 
 

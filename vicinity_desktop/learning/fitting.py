@@ -34,7 +34,9 @@ class Schedule:
     max_seconds: float = math.inf
     """The learning rate follows the steps or the clock, whichever is further along."""
     batch_size: int = 12
-    learning_rate: float = 1e-3
+    learning_rate: float = 3e-4
+    keep_statistics: bool = True
+    """Leave BatchNorm's statistics as they are. A small set would shift them, and undo what the start had learnt."""
     helper_weight: float = 0.2
     composite_share: float = 0.5
     crop_share: float = 0.75
@@ -111,6 +113,9 @@ class _Trainer:
         with torch.no_grad(), self._autocast():
             self._remember(batch.refreshed, network.encode(network.normalise(batch.refreshed_pixels.to(target)))[1])
         network.train()
+        for module in network.modules():
+            if self.schedule.keep_statistics and isinstance(module, torch.nn.BatchNorm2d):
+                module.eval()
 
         present = (batch.neighbours >= 0) & self.filled[batch.neighbours]
         numbers, rows = torch.unique(batch.neighbours.clamp(min=0), return_inverse=True)

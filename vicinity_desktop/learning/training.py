@@ -26,7 +26,7 @@ from vicinity_desktop.progress import UNWATCHED, Monitor
 
 _HELD_OUT_PARTS = 5
 _CLASS_LAYERS = ("head.", "helper.")
-_FITTING_SHARE = 0.85  # of the time allowed; the rest is for scoring and saving
+_FITTING_SHARE = 0.8  # of the time allowed; the rest is for scoring and saving
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -182,7 +182,7 @@ class _Painter:
 
     def fat(self) -> None:
         seeds = np.full((HEIGHT, WIDTH), 1, np.uint8)
-        seeds[tuple(self.points(_ADIPOSE, 66, 0.22).astype(int).T[::-1])] = 0
+        seeds[tuple(self.points(_ADIPOSE, 84, 0.22).astype(int).T[::-1])] = 0
         _, cells = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
         cells[self.kinds != _ADIPOSE] = 0
         rows, cols = np.indices((HEIGHT, WIDTH), np.float32)
@@ -191,8 +191,8 @@ class _Painter:
         )
         walls = ((bent != np.roll(bent, 1, 0)) | (bent != np.roll(bent, 1, 1))).astype(np.float32)
         corners = 5 * (cv2.GaussianBlur(walls, (0, 0), 4) - 0.15).clip(0)
-        walls = (cv2.GaussianBlur(walls, (0, 0), 0.8) + corners) * (0.9 + 0.3 * self.noise(20)).clip(0.3)
-        self.fill(_ADIPOSE, 0.4 * walls, 0.01 + 0.7 * walls)
+        walls = (cv2.GaussianBlur(walls, (0, 0), 0.7) + corners) * (0.9 + 0.3 * self.noise(20)).clip(0.3)
+        self.fill(_ADIPOSE, 0.8 * walls, 0.01 + 0.8 * walls)
 
     def develop(self) -> Pixels:
         nuclei = self.nuclei * (0.01 + 0.0016 * self.grain)
