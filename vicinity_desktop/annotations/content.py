@@ -37,7 +37,7 @@ class CellContent:
             for index in set(hit):
                 rest = without(proposals[index].shape, claimed, snap=SNAP_PX)
                 proposals[index] = Region(proposals[index].identity, rest)
-            proposals = [piece for piece in proposals if not piece.shape.is_empty] if len(hit) else proposals
+            proposals = [piece for piece in proposals if not piece.shape.is_empty]
         return (*proposals, *(piece for piece in self.person if piece.identity.state is not State.ERASED))
 
     @cached_property

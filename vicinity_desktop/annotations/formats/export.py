@@ -41,7 +41,8 @@ def export_geojson(
     """Write atomically."""
     content = to_geojson(regions, classes)
     write_atomically(path, content, overwrite=overwrite)
-    return Exported(feature_count(content), len(regions) - feature_count(content))
+    written = feature_count(content)
+    return Exported(written, len(regions) - written)
 
 
 def feature_count(content: bytes) -> int:
