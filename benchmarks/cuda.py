@@ -14,10 +14,11 @@ import torch
 
 from benchmarks import speed
 from vicinity_desktop.errors import DeviceError
-from vicinity_desktop.inference.devices import choose_device, usable_cores
+from vicinity_desktop.inference.devices import choose_device
 from vicinity_desktop.inference.plan import BLOCK, blocks_of
 from vicinity_desktop.inference.segmentation import Request, Segmenter
 from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.workers import usable_cores
 
 
 def reader_rate(path: Path, segmenter: Segmenter) -> float:
@@ -28,12 +29,12 @@ def reader_rate(path: Path, segmenter: Segmenter) -> float:
 
 
 def network_rate(segmenter: Segmenter, rounds: int) -> float:
-    runner, size = segmenter.load(), segmenter.model.card.design.patch_size
+    runner, size = segmenter.network.load(), segmenter.model.card.design.patch_size
     patches, times = np.zeros((BLOCK**2, size, size, 3), np.uint8), []
     with runner.working():
         for _ in range(rounds):
             began = time.perf_counter()
-            features, embeddings, _ = runner.encode(patches)
+            features, embeddings, *_ = runner.encode(patches)
             runner.scores(features, torch.from_numpy(embeddings).to(runner.device.target))
             times.append(time.perf_counter() - began)
     return len(patches) / float(np.median(times))
@@ -66,7 +67,7 @@ def main() -> None:
     print(f"Patches a second: engine {engine:.1f}, reader {reader:.1f}, network {network:.1f}")
     print(f"Plain: {plain_rate:.1f} on this device, {cpu_rate:.1f} on the CPU")
     print(f"Engine: {engine / plain_rate:.1f} times plain, {engine / min(reader, network):.0%} of the slower part")
-    raise SystemExit(min(shares) < 0.995 or segmenter.device_label != device.label)
+    raise SystemExit(min(shares) < 0.995 or segmenter.network.device_label != device.label)
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ from vicinity_desktop.annotations.document import Document
 from vicinity_desktop.annotations.draft import Draft
 from vicinity_desktop.annotations.pieces import cut
 from vicinity_desktop.annotations.regions import Identity, State, new_id
-from vicinity_desktop.inference.devices import usable_cores
 from vicinity_desktop.slides.grid import mirrored
 from vicinity_desktop.slides.sample import sample_slide
 from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.workers import usable_cores
 
 TILE = 256
 PERIOD = 8192

@@ -19,7 +19,8 @@ from vicinity_desktop.inference.devices import choose_device
 from vicinity_desktop.inference.segmentation import Segmenter
 from vicinity_desktop.learning.datasets import LabelledSlide, find_labelled_slides
 from vicinity_desktop.learning.evaluation import evaluate
-from vicinity_desktop.learning.fitting import Schedule, fit
+from vicinity_desktop.learning.fitting import fit
+from vicinity_desktop.learning.recipes import Schedule
 from vicinity_desktop.networks.card import Card, Design, ModelFile
 from vicinity_desktop.networks.maf import MAF
 from vicinity_desktop.networks.weights import load_network, save_model
@@ -48,8 +49,8 @@ def stage(start: ModelFile | None, slides: list[LabelledSlide], schedule: Schedu
     if not start:
         network.encoder.load_state_dict(timm.create_model(ENCODER_WEIGHTS, pretrained=True).state_dict())
     with watching(path.stem) as monitor:
-        fit(network, CARD, slides, replace(schedule, keep_statistics=False), choose_device(), monitor)
-    return save_model(network, CARD, path)
+        _, familiar = fit(network, CARD, slides, replace(schedule, keep_statistics=False), choose_device(), monitor)
+    return save_model(network, CARD, path, familiar=familiar)
 
 
 def score(model: ModelFile, held_out: dict[str, list[LabelledSlide]]) -> dict[str, object]:
@@ -90,7 +91,7 @@ def main() -> None:
     steps = sum(schedule.steps for schedule in (*WITHOUT_HELD_OUT, WITH_EVERYTHING))
     training = {"started_from": ENCODER_WEIGHTS, "steps": steps, "data": "Kather et al. 2016, WSSS4LUAD, BCSS"}
     card = replace(CARD, training=training, scores=json.loads(scores.read_text()))
-    save_model(load_network(model), card, options.work / "starter.safetensors", overwrite=True)
+    save_model(load_network(model), card, options.work / "starter.safetensors", familiar=model.familiar, overwrite=True)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,10 @@ class SlideError(VicinityError):
     """A slide cannot be opened or read."""
 
 
+class DamagedPixelsError(SlideError):
+    """The file is there and whole, but some of its pixels cannot be decoded."""
+
+
 class MissingResolutionError(SlideError):
     """Nobody has stated a plausible µm/px for a slide."""
 
@@ -27,6 +31,10 @@ class AnnotationFileError(VicinityError):
 
 class StoreError(VicinityError):
     """The annotation store or the slide memory cannot be read or written."""
+
+
+class DamagedStoreError(StoreError):
+    """The annotation store holds nonsense, or is no longer the file that was opened."""
 
 
 class OutputError(VicinityError):

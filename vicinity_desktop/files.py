@@ -1,8 +1,12 @@
 """Where Vicinity keeps things, and how it writes them."""
 
+import csv
+import io
 import os
+import sqlite3
 import tempfile
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -28,7 +32,7 @@ def shipped(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
-def _already_exists(path: Path) -> OutputError:
+def already_exists(path: Path) -> OutputError:
     return OutputError(f"{path}: a different file of this name exists. Choose another name, or add --overwrite.")
 
 
@@ -39,7 +43,7 @@ def _unwritable(path: Path, error: OSError) -> OutputError:
 def check_writable(path: Path, *, overwrite: bool) -> None:
     """Fail before long work, rather than after it."""
     if path.is_dir() or (path.exists() and not overwrite):
-        raise _already_exists(path)
+        raise already_exists(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
@@ -54,7 +58,7 @@ def write_atomically(path: Path, content: bytes, *, overwrite: bool) -> None:
         if not overwrite and path.exists():
             if path.read_bytes() == content:
                 return
-            raise _already_exists(path)
+            raise already_exists(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -66,3 +70,18 @@ def write_atomically(path: Path, content: bytes, *, overwrite: bool) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def is_damaged_database(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 255 in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
+    """A table in which a spreadsheet will run no text as a formula."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    table = io.StringIO()
+    csv.writer(table).writerows(map(inert, row) for row in rows)
+    return table.getvalue().encode("utf-8-sig", errors="replace")  # without the mark, Excel misreads other scripts

@@ -1,7 +1,7 @@
 """What long work reports, and how it is stopped."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from vicinity_desktop.errors import Cancelled
@@ -14,6 +14,8 @@ class Progress:
     stage: str
     done: float = 0
     total: float = 0
+    values: Mapping[str, float] = field(default_factory=dict)
+    """Figures for a curve, such as the loss."""
 
 
 def ignore(_: object) -> None:

@@ -34,7 +34,7 @@ def gpu(monkeypatch):
 def run(model, slide_path, monkeypatch, fault):
     """`fault(batch size)` may raise while the pretend GPU is in use."""
     segmenter, notices, encode = Segmenter(model, float32=True), [], MAF.encode
-    segmenter.load()
+    segmenter.network.load()
 
     def faulty(network, images):
         if not notices:
@@ -45,7 +45,7 @@ def run(model, slide_path, monkeypatch, fault):
     with Slide(slide_path) as slide:
         tiles = segmenter.segment(slide, Request(), Monitor(notice=notices.append))
     assert sum(shape.area for tile in tiles for shape in tile.outlines.values()) == pytest.approx(600 * 420)
-    return segmenter.device_label, notices
+    return segmenter.network.device_label, notices
 
 
 def test_out_of_memory_means_a_smaller_batch(gpu, model, slide_path, monkeypatch):

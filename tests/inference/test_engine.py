@@ -17,7 +17,7 @@ from vicinity_desktop.inference.engine import neighbour_slots
 from vicinity_desktop.inference.process import ProcessSegmenter
 from vicinity_desktop.inference.runner import Runner
 from vicinity_desktop.inference.segmentation import Request, Segmenter
-from vicinity_desktop.memory.slide_memory import SCORE_STEP
+from vicinity_desktop.memory.teaching import SCORE_STEP
 from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.networks.weights import load_network
 from vicinity_desktop.progress import Monitor
@@ -43,7 +43,9 @@ def segmenter(model):
 def reads(monkeypatch):
     counts, read = Counter(), PatchGrid.read_patches
     monkeypatch.setattr(
-        PatchGrid, "read_patches", lambda grid, slide, cells: counts.update(cells) or read(grid, slide, cells)
+        PatchGrid,
+        "read_patches",
+        lambda grid, slide, cells, gaps=None: counts.update(cells) or read(grid, slide, cells, gaps),
     )
     return counts
 
@@ -59,9 +61,9 @@ def plain_logits(network, patches):
 def fast_logits(network, device, patches):
     runner, cells = Runner(network, device), list(patches)
     with runner.working():
-        features, _, projections = runner.encode(np.stack(list(patches.values())))
+        features, _, _, projections = runner.encode(np.stack(list(patches.values())))
         context, _ = runner.attend(projections, [projections], neighbour_slots(cells, cells, network.design.radius))
-        return runner.logits(features, context)
+        return runner.logits(features, context)[0]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,7 @@ def test_each_patch_is_read_once_and_a_second_run_needs_no_network(segmenter, sl
     assert len(reads) == reads.total() == 70
     again = Segmenter(model, float32=True)
     assert outlines(again.segment(slide)) == outlines(first)
-    assert reads.total() == 70 and again.device_label is None
+    assert reads.total() == 70 and again.network.device_label is None
 
 
 def test_features_that_do_not_fit_are_spilled_and_not_read_again(segmenter, slide, reads, monkeypatch):
@@ -186,4 +188,4 @@ def test_a_separate_process_gives_the_same_result_and_can_be_cancelled(model, sl
         == outlines({tile.frame: tile for tile in arrived}.values())
         == outlines(Segmenter(model, device="cpu").segment(slide, FORGET))
     )
-    assert apart.device_label == "CPU"
+    assert apart.network.device_label == "CPU"

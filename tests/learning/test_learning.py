@@ -7,11 +7,12 @@ from tests.support import STROMA, TUMOR, smooth_noise, tissue_pixels, write_slid
 from vicinity_desktop.annotations.formats.export import export_geojson
 from vicinity_desktop.annotations.regions import Identity, Region, State, new_id
 from vicinity_desktop.errors import TrainingDataError
-from vicinity_desktop.learning.datasets import find_labelled_slides, split_by_group
-from vicinity_desktop.learning.fitting import Schedule
+from vicinity_desktop.learning.datasets import find_labelled_slides
 from vicinity_desktop.learning.labels import UNLABELLED, allowed_classes
 from vicinity_desktop.learning.metrics import Evaluation
-from vicinity_desktop.learning.training import Recipe, train
+from vicinity_desktop.learning.recipes import Recipe, Schedule
+from vicinity_desktop.learning.splits import by_group
+from vicinity_desktop.learning.training import train
 
 
 def write_set(folder, count=4):
@@ -32,15 +33,18 @@ def test_training_learns_new_classes_and_scores_them_on_held_out_groups(tmp_path
     recipe = Recipe(
         start=model, schedule=Schedule(steps=80, batch_size=8, learning_rate=3e-3, crop_share=0), device="cpu"
     )
-    trained, scores = train(find_labelled_slides(write_set(tmp_path)), tmp_path / "new.safetensors", recipe)
+    result = train(recipe.survey(find_labelled_slides(write_set(tmp_path))), tmp_path / "new.safetensors", recipe)
+    trained, scores = result.model, result.scores
     assert trained.card.class_names == ["Light", "Dark"] and trained.card.scores["slides"] == 2
     assert scores.mean_dice > 0.85
     assert tmp_path.name.encode() not in trained.path.read_bytes()
 
 
-def test_a_group_is_never_split(tmp_path):
-    parts = split_by_group(find_labelled_slides(write_set(tmp_path, 6)), 3)
-    assert [len({slide.group for slide in part}) for part in parts] == [1, 1, 1]
+def test_a_group_is_never_split(tmp_path, model):
+    survey = Recipe(start=model).survey(find_labelled_slides(write_set(tmp_path, 6)))
+    for split in by_group(survey.censuses, 3, seed=0):
+        seen, held_out = ({census.slide.group for census in part} for part in (split.seen, split.held_out))
+        assert len(held_out) == 1 and len(seen - held_out) == len(seen) == 2
 
 
 def test_a_table_is_read_as_a_spreadsheet_saves_it(tmp_path):

@@ -12,18 +12,18 @@ from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.networks.weights import load_network, save_model
 
 
-def test_a_model_describes_itself_and_a_new_head_keeps_the_trunk(tmp_path, model):
+def test_a_model_describes_itself_and_is_known_by_its_weights(tmp_path, model):
     network = load_network(model)
     copy = save_model(network, model.card, tmp_path / "copy.safetensors")
     assert replace(copy, path=model.path) == model and copy.card == small_card()
     network.head.bias.data += 1
-    taught = save_model(network, model.card, tmp_path / "taught.safetensors")
-    assert taught.trunk_digest == model.trunk_digest and taught.digest != model.digest
+    other = save_model(network, model.card, tmp_path / "other.safetensors")
+    assert other.digest != model.digest
 
 
 def test_pickles_damage_and_newer_formats_are_refused(tmp_path, model):
     path = tmp_path / "bad.safetensors"
-    newer = {"vicinity": json.dumps(json.loads(model.card.to_json()) | {"format_version": 99})}
+    newer = {"vicinity": json.dumps({"format_version": 99})}
     for write, cause in (
         (lambda: torch.save({"a": torch.ones(1)}, path), "not a Vicinity model"),
         (lambda: path.write_bytes(model.path.read_bytes()[:-9]), "damaged"),

@@ -1,11 +1,10 @@
 """The area of each class, as a table."""
 
-import csv
-import io
 from dataclasses import dataclass
 
 from vicinity_desktop.annotations.classes import is_ignored
 from vicinity_desktop.annotations.content import Content
+from vicinity_desktop.files import csv_bytes
 
 
 @dataclass(frozen=True)
@@ -29,17 +28,9 @@ def class_areas(content: Content, mpp: float) -> list[ClassArea]:
     ]
 
 
-def spreadsheet_text(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
 def areas_csv(areas: list[ClassArea], slide_name: str) -> bytes:
-    table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(["slide", "class", "area_mm2", "percent", "confirmed_mm2"])
-    for area in areas:
-        percent = "" if area.percent is None else f"{area.percent:.2f}"
-        names = map(spreadsheet_text, (slide_name, area.name))
-        writer.writerow([*names, f"{area.mm2:.6f}", percent, f"{area.confirmed_mm2:.6f}"])
-    return table.getvalue().encode("utf-8-sig", errors="replace")  # without the mark, Excel misreads other scripts
+    rows = (
+        [slide_name, a.name, f"{a.mm2:.6f}", "" if a.percent is None else f"{a.percent:.2f}", f"{a.confirmed_mm2:.6f}"]
+        for a in areas
+    )
+    return csv_bytes([["slide", "class", "area_mm2", "percent", "confirmed_mm2"], *rows])

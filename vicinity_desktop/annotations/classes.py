@@ -45,6 +45,11 @@ def clean_class_name(text: str) -> str | None:
     return ": ".join(part for part in parts if part) or None
 
 
+def folded(name: str) -> str:
+    """The same for names that differ only in case or spacing."""
+    return "".join(name.casefold().split())
+
+
 def is_ignored(name: str) -> bool:
     """QuPath leaves classes that end in * out of training and of areas."""
     return name.endswith("*")

@@ -12,12 +12,12 @@ from functools import cached_property
 import shapely
 
 from vicinity_desktop.annotations.classes import UNCLASSIFIED_COLOR, TissueClass
-from vicinity_desktop.annotations.pieces import cell_at, cell_box, cells_in, join
+from vicinity_desktop.annotations.pieces import cell_at, cell_box, cells_in, cut, join
 from vicinity_desktop.annotations.proposals import separate
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
 from vicinity_desktop.annotations.shapes import NOTHING, SNAP_PX, area_of, polygons_of, tidy, union
-from vicinity_desktop.slides.grid import Box, Cell
-from vicinity_desktop.slides.source import Color
+from vicinity_desktop.slides.grid import Cell
+from vicinity_desktop.slides.source import Box, Color
 
 Pieces = tuple[Region, ...]
 
@@ -72,6 +72,8 @@ class Picked:
     identity: Identity
     pieces: Mapping[Cell, shapely.Geometry]
     seed: tuple[float, float]
+    within: Box | None = None
+    """It is only the part of a proposal that lies in this rectangle."""
 
     @cached_property
     def shape(self) -> shapely.Geometry:
@@ -115,6 +117,11 @@ class Content:
         """Every region that is shown, whole."""
         return self.joined(piece for content in self.cells.values() for piece in content.shown) + list(self.marks)
 
+    def decisions(self) -> list[Region]:
+        """The areas that a person drew or accepted, whole."""
+        pieces = (piece for content in self.cells.values() for piece in content.person)
+        return self.joined(piece for piece in pieces if piece.identity.state is not State.ERASED)
+
     def joined(self, pieces: Iterable[Region]) -> list[Region]:
         shapes = defaultdict(list)
         for piece in pieces:
@@ -153,6 +160,19 @@ class Content:
                 return self.find(piece.identity.id, (x, y)) if piece.identity.id else self._flood(piece, point)
         return None
 
+    def pick_proposal_within(self, seed: tuple[float, float], box: Box) -> Picked | None:
+        """The connected part of the proposal at a point that lies inside a rectangle."""
+        found = next((piece for piece in self.pieces_at(*seed) if piece.identity.state is State.PROPOSED), None)
+        if found is None:
+            return None
+        frame = shapely.box(*box)
+        pieces = (p for cell in self.occupied_cells(box) for p in self.at(cell).shown if p.identity == found.identity)
+        for part in polygons_of(join([tidy(piece.shape & frame) for piece in pieces])):
+            if shapely.intersects_xy(part, *seed):
+                region_id = proposal_id(self.slide, found.identity.class_name, part.bounds)
+                return Picked(replace(found.identity, id=region_id), cut(part), seed, box)
+        return None
+
     def find(self, region_id: str, seed: tuple[float, float]) -> Picked | None:
         """The region with an id of its own."""
         found = {
@@ -170,7 +190,7 @@ class Content:
         """The same region as it is now, or None if it is gone."""
         found = self.find(picked.identity.id, picked.seed)
         if found is None and picked.identity.state is State.PROPOSED:
-            found = self.pick(*picked.seed)
+            found = self.pick_proposal_within(picked.seed, picked.within) if picked.within else self.pick(*picked.seed)
             same = (
                 found
                 and found.identity.state is State.PROPOSED

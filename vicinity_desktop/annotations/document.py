@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -12,15 +13,15 @@ from vicinity_desktop.annotations.content import Content, Pieces
 from vicinity_desktop.annotations.draft import Draft, pieces_in, with_changes
 from vicinity_desktop.annotations.pieces import cut
 from vicinity_desktop.annotations.proposals import Tile, sheet
-from vicinity_desktop.annotations.store import Key, Store, store_path
-from vicinity_desktop.errors import StoreError
+from vicinity_desktop.annotations.store import MARKS, RECOVERY, Key, Layer, Store, store_path
+from vicinity_desktop.errors import DamagedStoreError, StoreError
 from vicinity_desktop.slides.slide import Slide
 
 T = TypeVar("T")
 _UNDO_STEPS = 500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Step:
     """What to put back. It shares its shapes with the content, so it costs only what the edit touched."""
 
@@ -32,14 +33,15 @@ class _Step:
 def open_slide(path: Path | str, *, mpp: float | None = None) -> Slide:
     """A slide at the resolution given here, or else the one a person once stated for it, or else its own."""
     slide = Slide(path, mpp=mpp)
-    store = Store(store_path(slide.fingerprint))
-    try:
-        if mpp is None and (stated := store.setting("mpp")):
+    # Whoever needs the annotations will be told of a fault in them.
+    with closing(Store(store_path(slide.fingerprint))) as store, suppress(StoreError):
+        try:
+            stated = store.setting("mpp")
+        except DamagedStoreError:
+            store.recover(from_backup=True)
+            stated = store.setting("mpp")
+        if mpp is None and stated:
             slide.state_mpp(stated)
-    except StoreError:  # whoever needs the annotations will be told
-        pass
-    finally:
-        store.close()
     return slide
 
 
@@ -54,6 +56,7 @@ class Document:
         self.settings: dict[str, Any] = {}
         self.save_error: StoreError | None = None
         self._store = Store(store_path(fingerprint))
+        self._damaged = False
         self._lock = threading.Lock()
         self._undo: deque[_Step] = deque(maxlen=_UNDO_STEPS)
         self._redo: deque[_Step] = deque()
@@ -75,15 +78,45 @@ class Document:
         return next((step.label for step in reversed(self._undo.copy())), None)
 
     @property
+    def last_step(self) -> object:
+        """Stands for the edit that undo would take back."""
+        return next(reversed(self._undo.copy()), None)
+
+    @property
     def redo_label(self) -> str | None:
         return next((step.label for step in reversed(self._redo.copy())), None)
 
     def refresh(self) -> None:
         """Take in what other windows and commands have stored."""
         with self._lock:
-            self._catch_up()
+            self._catch_up(to_write=False)
+        if self._unsaved_cells:
+            self.edit(None, lambda _: None)
 
-    def _catch_up(self) -> None:
+    def take_recovery_note(self) -> str | None:
+        """What a person should be told, once, after a damaged store was set aside."""
+        if note := self.settings.get(RECOVERY):
+            self.remember(RECOVERY, None)
+        return note
+
+    def _catch_up(self, *, to_write: bool) -> None:
+        try:
+            if self._damaged:  # in a part that only writing touches
+                raise DamagedStoreError
+            self._take_in(to_write)
+        except DamagedStoreError:
+            self._damaged = False
+            # What is here is newer than any backup.
+            self._store.recover(from_backup=not self.content.cells and not self.content.marks)
+            layers: tuple[Layer, ...] = ("person", "model")
+            keys = [MARKS, *((layer, cell) for cell in self.content.cells for layer in layers)]
+            self._unsaved_cells = {key: pieces for key in keys if (pieces := pieces_in(self.content, key))}
+            self._unsaved_settings = {name: value for name, value in self.settings.items() if name != RECOVERY}
+            self._take_in(to_write)
+
+    def _take_in(self, to_write: bool) -> None:
+        if to_write:
+            self._store.begin()
         cells, settings = self._store.read_news()
         if not cells and not settings:
             return
@@ -111,8 +144,7 @@ class Document:
         with self._lock:
             try:
                 try:
-                    self._store.begin()
-                    self._catch_up()
+                    self._catch_up(to_write=True)
                 except StoreError as error:
                     self.save_error = error
                     return self._apply(record)
@@ -121,7 +153,7 @@ class Document:
                     self._store.commit(self._unsaved_cells, self._unsaved_settings)
                     self._unsaved_cells, self._unsaved_settings, self.save_error = {}, {}, None
                 except StoreError as error:
-                    self.save_error = error
+                    self.save_error, self._damaged = error, isinstance(error, DamagedStoreError)
                 return result
             finally:
                 self._store.rollback()

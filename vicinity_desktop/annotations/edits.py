@@ -14,8 +14,8 @@ from vicinity_desktop.annotations.pieces import cell_at, cut
 from vicinity_desktop.annotations.regions import Identity, Region, State, new_id
 from vicinity_desktop.annotations.shapes import SNAP_PX, on_whole_pixels, polygons_of, tidy, union
 from vicinity_desktop.annotations.store import MARKS
-from vicinity_desktop.slides.grid import Box, Cell
-from vicinity_desktop.slides.source import Color
+from vicinity_desktop.slides.grid import Cell
+from vicinity_desktop.slides.source import Box, Color
 
 Hidden = frozenset[str | None]
 """Classes that are not shown. A person's regions in them are spared, since the harm could not be seen."""

@@ -8,7 +8,8 @@ import shapely
 from numpy.typing import NDArray
 
 from vicinity_desktop.annotations.shapes import NOTHING, area_of, repaired, tidy
-from vicinity_desktop.slides.grid import Box, Cell
+from vicinity_desktop.slides.grid import Cell
+from vicinity_desktop.slides.source import Box
 
 CELL_PX = 2048
 # No drawn or imported vertex has this fraction, so a vertex on a grid line was made by a cut. Stores rely on both.

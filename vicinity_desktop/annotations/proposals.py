@@ -8,7 +8,8 @@ import numpy as np
 import shapely
 
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
-from vicinity_desktop.annotations.shapes import in_parallel, polygons_of, tidy, without_straight_vertices
+from vicinity_desktop.annotations.shapes import polygons_of, tidy, without_straight_vertices
+from vicinity_desktop.workers import in_parallel
 
 
 @dataclass(frozen=True)

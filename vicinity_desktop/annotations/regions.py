@@ -8,8 +8,7 @@ from enum import StrEnum
 import numpy as np
 import shapely
 
-from vicinity_desktop.slides.grid import Box
-from vicinity_desktop.slides.source import Color
+from vicinity_desktop.slides.source import Box, Color
 
 _ID_SPACE = uuid.UUID("6f1c0b0e-5d0a-4c59-9d55-7a3f1f6b8e21")
 

@@ -1,15 +1,14 @@
 """Small operations on areas that always give valid areas back."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-T = TypeVar("T")
+from vicinity_desktop.workers import in_parallel
+
 NOTHING = shapely.Polygon()
 SNAP_PX = 1 / 256
 """The precision of overlays between outlines that run along each other, which would otherwise leave spikes."""
@@ -52,15 +51,8 @@ def without_straight_vertices(polygons: Any) -> NDArray[np.object_]:
             plain[index] = repaired(plain[index])
         return np.asarray(plain)
 
-    return np.concatenate(in_parallel(simplified, np.array_split(np.array(polygons, object), 1 + len(polygons) // 256)))
-
-
-def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """For calls that spend their time in GEOS, which works without the interpreter lock."""
-    if len(items) < 2:
-        return list(map(function, items))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(function, items))
+    parts = np.array_split(np.array(polygons, object), 1 + len(polygons) // 256)
+    return np.concatenate(list(in_parallel(simplified, parts)))
 
 
 def on_whole_pixels(shape: shapely.Geometry) -> shapely.Geometry:

@@ -1,9 +1,14 @@
 """A slide's annotations in SQLite. docs/files.md describes the format."""
 
 import json
+import os
+import shutil
 import sqlite3
+import time
+import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,14 +16,17 @@ import shapely
 
 from vicinity_desktop.annotations.content import Pieces
 from vicinity_desktop.annotations.regions import Identity, Region, State
-from vicinity_desktop.errors import StoreError
-from vicinity_desktop.files import data_folder
+from vicinity_desktop.errors import DamagedStoreError, StoreError
+from vicinity_desktop.files import data_folder, is_damaged_database
 from vicinity_desktop.slides.grid import Cell
 
 FORMAT_VERSION = 1
 Layer = Literal["person", "model", "marks"]
 Key = tuple[Layer, Cell]
 MARKS: Key = ("marks", (0, 0))
+RECOVERY = "recovery"
+"""The setting that tells of a repair, until someone has been shown it."""
+_BACKUP_SECONDS = 60
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -46,20 +54,44 @@ class Store:
         self.path = path
         self._db: sqlite3.Connection | None = None
         self._revision = 0
+        self._opened: os.stat_result | None = None
+        self._backup = path.parent / "backups" / path.name
+        self._backup_is_behind, self._next_backup = False, 0.0
 
     @contextmanager
     def _explained(self, doing: str) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, ValueError, shapely.errors.GEOSException) as error:
+        except (sqlite3.Error, OSError) as error:
+            if is_damaged_database(error):
+                raise self._damaged(error) from error
             raise StoreError(
                 f"{self.path}: the annotations cannot be {doing} ({error}). "
                 "Check that the disk has room and that you may write there, or set VICINITY_HOME."
             ) from error
 
+    def _damaged(self, cause: object) -> DamagedStoreError:
+        return DamagedStoreError(f"{self.path}: the annotations are damaged ({cause}). Open the slide to restore them.")
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, KeyError, AttributeError, shapely.errors.GEOSException) as error:
+            raise self._damaged(error) from error
+
+    def _is_replaced(self) -> bool:
+        return self._opened is not None and not (
+            self.path.exists() and os.path.samestat(self._opened, self.path.stat())
+        )
+
     def _connection(self) -> sqlite3.Connection:
+        if self._is_replaced():
+            raise self._damaged("the file was removed or replaced")
         if self._db is None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self._backup.exists() and self.path.exists() and not self.path.stat().st_size:
+                raise self._damaged("the file is empty")
             db = sqlite3.connect(self.path, timeout=20, isolation_level=None, check_same_thread=False)
             try:
                 (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -71,7 +103,7 @@ class Store:
             except BaseException:
                 db.close()
                 raise
-            self._db = db
+            self._db, self._opened = db, self.path.stat()
         return self._db
 
     def _stored(self) -> sqlite3.Connection | None:
@@ -81,6 +113,7 @@ class Store:
         with self._explained("read"):
             db = self._stored()
             row = db and db.execute("SELECT value FROM settings WHERE name=?", (name,)).fetchone()
+        with self._decoding():
             return json.loads(row[0]) if row else None
 
     def layers_in_use(self) -> set[Layer]:
@@ -101,6 +134,7 @@ class Store:
                 "UNION ALL SELECT revision, NULL, name, NULL, value, NULL FROM settings WHERE revision > ?1",
                 (self._revision,),
             ).fetchall()
+        with self._decoding():
             cells = {(layer, (col, row)): _decode(text, shapes) for _, layer, col, row, text, shapes in rows if layer}
             settings = {name: json.loads(text) for _, layer, name, _, text, _ in rows if not layer}
             self._revision = max((row[0] for row in rows), default=self._revision)
@@ -126,6 +160,62 @@ class Store:
             )
             db.execute("COMMIT")
         self._revision = revision
+        self._backup_is_behind |= any(layer != "model" for layer, _ in cells)
+        if time.monotonic() > self._next_backup:
+            self._back_up()
+
+    def _back_up(self) -> None:
+        """A copy replaces the last one only if it is sound. Without room for it, work goes on."""
+        if not self._backup_is_behind or self._db is None:
+            return
+        self._next_backup = time.monotonic() + _BACKUP_SECONDS
+        partial = self._backup.with_name(f".{uuid.uuid4().hex}.partial")
+        with suppress(sqlite3.Error, OSError):
+            try:
+                partial.parent.mkdir(exist_ok=True)
+                with closing(sqlite3.connect(partial)) as copy:
+                    self._db.backup(copy)
+                    copy.execute("PRAGMA journal_mode=DELETE")
+                    sound = copy.execute("PRAGMA quick_check").fetchall() == [("ok",)]
+                if sound:
+                    partial.replace(self._backup)
+                    self._backup_is_behind = False
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def recover(self, *, from_backup: bool) -> None:
+        """Set a damaged file aside, and begin again from its last backup or from nothing. `RECOVERY` tells of it."""
+        with self._explained("restored"):
+            replaced, self._backup_is_behind = self._is_replaced(), False
+            self.close()
+            self._revision, self._opened = 0, None
+            if replaced:
+                return
+            aside = self.path.with_name(
+                f"{self.path.stem}.damaged-{datetime.now():%Y%m%d}-{uuid.uuid4().hex[:6]}.sqlite"
+            )
+            for suffix in ("-wal", "-shm", ""):
+                with suppress(FileNotFoundError):
+                    self.path.with_name(self.path.name + suffix).rename(aside.with_name(aside.name + suffix))
+            outcome = (
+                "They have no backup, so the slide starts afresh."
+                if from_backup
+                else "Those on screen were saved again."
+            )
+            if from_backup and self._backup.exists():
+                saved = datetime.fromtimestamp(self._backup.stat().st_mtime)
+                outcome = f"Their backup of {saved:%Y-%m-%d %H:%M} is restored."
+                shutil.copyfile(self._backup, self.path)
+        try:
+            self.begin()
+            self.read_news()
+        except DamagedStoreError:
+            with self._explained("restored"):
+                self._backup.rename(self._backup.with_name(aside.name))
+            self.recover(from_backup=from_backup)
+            return
+        self.commit({}, {RECOVERY: f"This slide's stored annotations were damaged, and are kept as {aside}. {outcome}"})
+        self._revision = 0
 
     def rollback(self) -> None:
         if self._db and self._db.in_transaction:
@@ -133,6 +223,8 @@ class Store:
 
     def close(self) -> None:
         if self._db:
+            self.rollback()
+            self._back_up()
             self._db.close()
             self._db = None
 

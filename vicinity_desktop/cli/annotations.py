@@ -13,16 +13,13 @@ from vicinity_desktop.annotations.formats.reading import read_annotations
 from vicinity_desktop.annotations.importing import count_outside, other_frame, placed_on, shifted
 from vicinity_desktop.cli import console
 from vicinity_desktop.errors import OutputError, StoreError
+from vicinity_desktop.inference.batch import geojson_path
 from vicinity_desktop.slides.slide import Slide
 
 
 class Frame(StrEnum):
     QUPATH = "qupath"
     SCANNER = "scanner"
-
-
-def geojson_path(slide: Slide, folder: Path, shares_name: bool = False) -> Path:
-    return folder / f"{slide.path.stem}{f'-{slide.fingerprint[:8]}' if shares_name else ''}.geojson"
 
 
 def _report(path: Path, result: Exported) -> None:
@@ -43,6 +40,8 @@ def export(
 
     def work(path: Path, shares_name: bool) -> None:
         with open_slide(path, mpp=mpp) as slide, Document.open(slide.fingerprint) as document:
+            if note := document.take_recovery_note():
+                console.say(f"{path}: {note}")
             content, target = document.content, geojson_path(slide, output, shares_name)
         if not content.cells and not content.marks:
             raise StoreError(f"{path}: it has no stored annotations. Segment it, or annotate it in the window.")
@@ -52,7 +51,7 @@ def export(
         regions = choose(content.regions(), reviewed_only=reviewed_only, classes=classes or None)
         _report(target, export_geojson(regions, content.classes, target, overwrite=overwrite))
 
-    console.for_each_slide(slides, work)
+    raise typer.Exit(0 if console.for_each_slide(console.slides_named(slides), work) else 1)
 
 
 def convert(

@@ -1,14 +1,16 @@
 """The `vicinity` command."""
 
 import io
+import multiprocessing
 import sys
 from importlib.metadata import version
 
 import typer
 
-from vicinity_desktop.cli import annotations, learning, slides
+from vicinity_desktop.cli import annotations, cohorts, learning, slides
 from vicinity_desktop.cli.console import say
-from vicinity_desktop.errors import VicinityError
+from vicinity_desktop.errors import Cancelled, VicinityError
+from vicinity_desktop.faults import explain_unexpected
 
 _COMMANDS = (
     slides.demo,
@@ -18,6 +20,9 @@ _COMMANDS = (
     annotations.convert,
     learning.train,
     learning.evaluate,
+    learning.teach,
+    cohorts.train_classifier,
+    cohorts.classify,
 )
 _WINDOW = "open"
 
@@ -39,19 +44,30 @@ def run(arguments: list[str]) -> int:
     if arguments == ["--version"]:
         print(version("vicinity-desktop"))
         return 0
-    if not arguments or arguments[0] not in ("-h", "--help", *(command.__name__ for command in _COMMANDS)):
+    if not arguments or arguments[0] not in (
+        "-h",
+        "--help",
+        *(command.__name__.replace("_", "-") for command in _COMMANDS),
+    ):
         arguments = [_WINDOW, *arguments]
     try:
         return app(arguments, prog_name="vicinity", standalone_mode=False) or 0
     except VicinityError as error:
         say(f"Error: {error}")
         return 1
+    except Cancelled:
+        say("Stopped. The same command goes on from here.")
+        return 130
     except typer.TyperException as error:
         say(f"Error: {error.format_message()} See 'vicinity {f'{arguments[0]} ' * (arguments[0] != _WINDOW)}--help'.")
         return 2
+    except Exception as error:
+        say(f"Error: {explain_unexpected(error)}")
+        return 1
 
 
 def main() -> None:
+    multiprocessing.freeze_support()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may hold letters that the terminal lacks
     sys.exit(run(sys.argv[1:]))

@@ -11,15 +11,15 @@ from PIL import Image
 
 from vicinity_desktop.annotations.document import Document, open_slide
 from vicinity_desktop.annotations.drawing import drawn_over
-from vicinity_desktop.annotations.formats.export import feature_count
 from vicinity_desktop.cli import console
-from vicinity_desktop.cli.annotations import geojson_path
-from vicinity_desktop.errors import DesktopError, SlideError, StoreError
+from vicinity_desktop.errors import DesktopError, SlideError
 from vicinity_desktop.files import check_writable, write_atomically
 from vicinity_desktop.gui.system import has_display, require_qt
-from vicinity_desktop.inference.preannotation import proposals_as_geojson
-from vicinity_desktop.inference.segmentation import DEFAULT_MIN_AREA_UM2, Segmenter
-from vicinity_desktop.networks.card import STARTER, ModelFile, is_model_file
+from vicinity_desktop.inference.batch import SUMMARY, Batch, Outcome, segment_file, sharing_a_name, write_summary
+from vicinity_desktop.inference.cluster import segment_on_cluster
+from vicinity_desktop.inference.segmentation import DEFAULT_MIN_AREA_UM2
+from vicinity_desktop.networks.card import STARTER, ModelFile, is_classifier, is_model_file
+from vicinity_desktop.networks.classifier_card import ClassifierFile
 from vicinity_desktop.slides.sample import sample_slide
 from vicinity_desktop.slides.slide import Slide
 
@@ -52,17 +52,17 @@ def demo(
         run([], sample=True, device=None if device == "auto" else device)
         return
     folder = output or Path("vicinity-demo")
-    with Slide(sample_slide()) as slide:
-        _segment(
-            Segmenter(ModelFile.open(), device=device),
-            slide,
-            DEFAULT_MIN_AREA_UM2,
-            geojson_path(slide, folder),
-            overwrite,
-        )
-        with Document.open(slide.fingerprint) as document:
-            pixels, encoded = slide.thumbnail(1536), io.BytesIO()
-            picture = drawn_over(pixels, document.content, downsample=slide.width_px / pixels.shape[1])
+    path = sample_slide()
+    if (
+        _segment_here(
+            Batch(folder=folder, model=ModelFile.open(), device=device, overwrite=overwrite), path, False
+        ).status
+        == "failed"
+    ):
+        raise typer.Exit(1)
+    with Slide(path) as slide, Document.open(slide.fingerprint) as document:
+        pixels, encoded = slide.thumbnail(1536), io.BytesIO()
+        picture = drawn_over(pixels, document.content, downsample=slide.width_px / pixels.shape[1])
     Image.fromarray(picture).save(encoded, "PNG")
     write_atomically(path := folder / f"{slide.path.stem}.png", encoded.getvalue(), overwrite=overwrite)
     print(path)
@@ -74,7 +74,7 @@ def info(
     as_json: console.Json = False,
 ) -> None:
     """Describe a slide or a model."""
-    facts = _model_facts(ModelFile.open(file)) if is_model_file(file) else _slide_facts(Path(file), mpp)
+    facts = _model_facts(file) if is_model_file(file) else _slide_facts(Path(file), mpp)
     if as_json:
         console.print_json(facts)
         return
@@ -84,11 +84,24 @@ def info(
         print(f"{key:<16}{', '.join(map(str, value)) if isinstance(value, list) else '-' if value is None else value}")
 
 
-def _model_facts(model: ModelFile) -> dict[str, Any]:
+def _model_facts(name: str) -> dict[str, Any]:
+    if is_classifier(name):
+        classifier = ClassifierFile.open(name)
+        encoder, card = classifier.encoder.card, asdict(classifier.card)
+        own = {"architecture": "natmil", "encoder": encoder.design.encoder, "mpp": encoder.mpp, **card.pop("design")}
+        return {
+            "kind": "classifier",
+            "label": classifier.label,
+            **own,
+            **card,
+            "classes": list(classifier.card.classes),
+        }
+    model = ModelFile.open(name)
     card = asdict(model.card)
     return {
         "kind": "model",
         "label": model.label,
+        "taught": model.head is not None,
         **card.pop("design"),
         **card,
         "classes": model.card.class_names,
@@ -124,31 +137,46 @@ def segment(
         float, typer.Option(min=0, max=1e6, help="Smaller specks, in µm², join their surroundings.")
     ] = DEFAULT_MIN_AREA_UM2,
     float32: Annotated[bool, typer.Option("--float32", help="Never use 16-bit arithmetic.")] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     overwrite: console.Overwrite = False,
 ) -> None:
-    """Write the model's proposals for each slide to DIR/<stem>.geojson."""
-    segmenter = Segmenter(ModelFile.open(model), device=device, float32=float32)
+    """Write the model's proposals for each slide to DIR/<stem>.geojson, and their areas to DIR/summary.csv."""
+    batch = Batch(
+        folder=output,
+        model=ModelFile.open(model),
+        mpp=mpp,
+        device=device,
+        float32=float32,
+        min_area_um2=min_area,
+        overwrite=overwrite,
+    )
+    paths, outcomes = console.slides_named(slides), dict[Path, Outcome]()
+    check_writable(output / SUMMARY, overwrite=True)
+    try:
+        if scheduler:
+            with console.watching() as monitor:
+                for path, outcome in segment_on_cluster(scheduler, batch, paths, monitor):
+                    outcomes[path] = _reported(batch, outcome)
+        else:
+            for path, shares_name in zip(paths, sharing_a_name(paths), strict=True):
+                outcomes[path] = _segment_here(batch, path, shares_name)
+    finally:
+        if outcomes:
+            write_summary(batch, [outcomes[path] for path in paths if path in outcomes])
+    raise typer.Exit(int(any(outcome.status == "failed" for outcome in outcomes.values())))
 
-    def work(path: Path, shares_name: bool) -> None:
-        with open_slide(path, mpp=mpp) as slide:
-            if mpp and slide.file_mpp and abs(mpp / slide.file_mpp - 1) > 0.05:
-                console.say(f"{path}: taken as {mpp:g} µm/px, although the file says {slide.file_mpp:.4g}.")
-            _segment(segmenter, slide, min_area, geojson_path(slide, output, shares_name), overwrite)
 
-    console.for_each_slide(slides, work)
+def _segment_here(batch: Batch, path: Path, shares_name: bool) -> Outcome:
+    with console.watching(path.name) as monitor:
+        outcome = segment_file(batch, path, shares_name, monitor)
+    return _reported(batch, outcome)
 
 
-def _segment(segmenter: Segmenter, slide: Slide, min_area_um2: float, path: Path, overwrite: bool) -> None:
-    slide.require_mpp()
-    check_writable(path, overwrite=True)
-    with console.watching(slide.path.name) as monitor, Document(slide.fingerprint) as document:
-        try:
-            document.refresh()
-        except StoreError as error:
-            document.save_error = error
-        content = proposals_as_geojson(segmenter, slide, document, min_area_um2, monitor)
-    if document.save_error:
-        console.say(f"The window will not have these proposals. {document.save_error}")
-    write_atomically(path, content, overwrite=overwrite)
-    written = feature_count(content)
-    print(f"{path}: {written} regions" if written else f"{path}: no tissue was found")
+def _reported(batch: Batch, outcome: Outcome) -> Outcome:
+    failed = outcome.status == "failed"
+    for note in outcome.notes:
+        console.say(f"Error: {note}" if failed and note is outcome.notes[-1] else note)
+    if not failed:
+        found = f"{outcome.regions} regions" if outcome.regions else "no tissue was found"
+        print(f"{batch.folder / outcome.output}: {found}{', already complete' * outcome.skipped}", flush=True)
+    return outcome

@@ -16,7 +16,7 @@ from vicinity_desktop.inference.preannotation import SEGMENTED, preannotate
 from vicinity_desktop.inference.segmentation import DEFAULT_MIN_AREA_UM2, Request, Segmenter
 from vicinity_desktop.networks.card import STARTER, ModelFile
 from vicinity_desktop.progress import Monitor, Progress, ignore
-from vicinity_desktop.slides.grid import Box
+from vicinity_desktop.slides.source import Box
 
 T = TypeVar("T")
 _PREPARE_AFTER_MS = 1500

@@ -1,6 +1,6 @@
 """Which device runs the network, and in which arithmetic."""
 
-import os
+import shutil
 import warnings
 from dataclasses import dataclass
 
@@ -22,10 +22,6 @@ class Device:
     @property
     def label(self) -> str:
         return torch.cuda.get_device_name(self.target) if self.is_gpu else "CPU"
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cpu(*, float32: bool = False) -> Device:
@@ -51,6 +47,8 @@ def choose_device(name: str = "auto", *, float32: bool = False, monitor: Monitor
             cause = first_line(error)
     elif complaints:
         cause = first_line(complaints[0].message)
+    elif shutil.which("nvidia-smi") and not torch.version.cuda:  # the driver of an NVIDIA card brings this program
+        cause = "there is an NVIDIA card, but this torch was built without CUDA; the README says how to replace it"
     elif kind == "auto":
         return cpu(float32=float32)
     else:

@@ -9,28 +9,29 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from vicinity_desktop.inference.devices import usable_cores
 from vicinity_desktop.inference.plan import BLOCK, Blocks, Plan, Step, Task
 from vicinity_desktop.inference.runner import Runner
 from vicinity_desktop.inference.shelf import Shelf
-from vicinity_desktop.memory.slide_memory import Scores, SlideMemory
+from vicinity_desktop.memory.slide_memory import SlideMemory
+from vicinity_desktop.memory.teaching import Scores
 from vicinity_desktop.networks.attention import Projections
 from vicinity_desktop.networks.maf import Features
 from vicinity_desktop.progress import Monitor
-from vicinity_desktop.slides.grid import Box, Cell, PatchGrid
-from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.slides.grid import Cell, PatchGrid
+from vicinity_desktop.slides.source import Box, Pixels
+from vicinity_desktop.workers import usable_cores
 
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
     """What to compute. The callbacks run on worker threads, several at once."""
 
-    slide: Slide
+    read: Callable[[list[Cell]], Pixels]
     grid: PatchGrid
     blocks: Blocks
     to_decode: Collection[Cell]
     view_px: Callable[[], Box | None]
-    on_preview: Callable[[Cell, Scores], None]
+    on_preview: Callable[[Cell, list[Scores]], None]
     on_decoded: Callable[[Cell], None]
     use_context: bool = True
 
@@ -95,12 +96,12 @@ class Engine:
     def _perform(self, task: Task) -> None:
         block, cells = task.block, self._order.blocks[task.block]
         if task.step is Step.ENCODE:
-            features, embeddings, self._projections[block] = self._runner.encode(self._read(block))
-            self._memory.put_embeddings(cells, embeddings)
+            features, embeddings, summaries, self._projections[block] = self._runner.encode(self._order.read(cells))
+            self._memory.put_embeddings(cells, embeddings, summaries)
             if block in self._plan.undecoded:
                 self._shelf.put(block, features)
         elif task.step is Step.PREVIEW:
-            self._order.on_preview(block, self._decode(block)[1])
+            self._order.on_preview(block, list(map(self._memory.as_taught, *self._decode(block)[1:])))
         else:
             self._memory.put_results(cells, *self._decode(block))
             self._shelf.discard(block)
@@ -111,22 +112,20 @@ class Engine:
             self._done += len(cells) * {Step.ENCODE: 0.75, Step.PREVIEW: 0, Step.DECODE: 0.25}[task.step]
             self._changed.notify_all()
 
-    def _read(self, block: Cell) -> NDArray[np.uint8]:
-        return self._order.grid.read_patches(self._order.slide, self._order.blocks[block])
-
     def _projected(self, block: Cell) -> Projections:
         if block not in self._projections:
             self._projections[block] = self._runner.project(self._memory.embeddings(self._order.blocks[block]))
         return self._projections[block]
 
-    def _decode(self, block: Cell) -> tuple[NDArray[np.float32], Scores]:
+    def _decode(self, block: Cell) -> tuple[NDArray[np.float32], Scores, NDArray[np.uint8]]:
         nearby = [other for other in self._plan.neighbourhood(block) if other in self._plan.encoded]
         known = [cell for other in nearby for cell in self._order.blocks[other]]
         slots = neighbour_slots(self._order.blocks[block], known, self._runner.design.radius)
         context, attention = self._runner.attend(self._projected(block), [self._projected(b) for b in nearby], slots)
-        features: Features = self._shelf.get(block) or self._runner.encode(self._read(block))[0]
-        scores = self._runner.scores(features, context * self._order.use_context)
-        return attention.cpu().numpy(), scores
+        features: Features = (
+            self._shelf.get(block) or self._runner.encode(self._order.read(self._order.blocks[block])).features
+        )
+        return attention.cpu().numpy(), *self._runner.scores(features, context * self._order.use_context)
 
 
 def neighbour_slots(cells: list[Cell], known: list[Cell], radius: int) -> NDArray[np.int64]:

@@ -11,14 +11,16 @@ import shapely
 from numpy.typing import NDArray
 
 from vicinity_desktop.annotations.proposals import Tile
+from vicinity_desktop.annotations.shapes import tidy
 from vicinity_desktop.annotations.specks import absorb_specks, best_labels
 from vicinity_desktop.annotations.tracing import trace
 from vicinity_desktop.inference.plan import BLOCK, Blocks, around
 from vicinity_desktop.inference.stitching import SAMPLE_STEP, Field, stitch
-from vicinity_desktop.memory.slide_memory import Scores, SlideMemory
-from vicinity_desktop.networks.card import Card
+from vicinity_desktop.memory.slide_memory import SlideMemory
+from vicinity_desktop.memory.teaching import Scores
+from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.slides.grid import Cell, PatchGrid
-from vicinity_desktop.slides.tissue import Tissue
+from vicinity_desktop.slides.tissue import Mask, Tissue
 
 VERSION = 1  # raise it whenever the outlines or their export change: the slide memory keeps them
 _TOLERANCE = 0.4  # in the model's pixels
@@ -32,6 +34,7 @@ class Layout:
     size_px: tuple[int, int]
     grid: PatchGrid
     tissue: Tissue
+    patches: Mask
     blocks: Blocks
 
 
@@ -41,17 +44,18 @@ class Outliner:
     def __init__(
         self,
         memory: SlideMemory,
-        card: Card,
+        model: ModelFile,
         layout: Layout,
         *,
         wanted: Collection[Cell],
         min_area_um2: float,
         on_tile: Callable[[Tile], None],
     ) -> None:
+        card = model.card
         self._memory, self._card, self._layout, self._on_tile = memory, card, layout, on_tile
         self._wanted = set(wanted)
         self._smallest = min_area_um2 / (SAMPLE_STEP * card.mpp) ** 2
-        self._recipe = repr((VERSION, float(min_area_um2)))
+        self._recipe = repr((VERSION, model.digest, float(min_area_um2)))
         self._block_samples = BLOCK * card.design.patch_size // SAMPLE_STEP
         self._margin = min(max(24, math.ceil(4 * self._smallest**0.5)), self._block_samples - 1)
         self._sample_px = SAMPLE_STEP * layout.grid.downsample
@@ -84,7 +88,7 @@ class Outliner:
         for ready in self.claim_ready(block):
             self.finish(ready)
 
-    def on_preview(self, block: Cell, scores: Scores) -> None:
+    def on_preview(self, block: Cell, scores: list[Scores]) -> None:
         self._previews.update(zip(self._layout.blocks[block], scores, strict=True))
         self._emit(block, self._trace(block), final=False)
 
@@ -145,7 +149,11 @@ class Outliner:
         ]
         seams = shapely.box(xs[0], ys[0], xs[-1], ys[-1]).exterior - shapely.box(0, 0, *self._layout.size_px).exterior
         tolerance, smallest = _TOLERANCE * self._layout.grid.downsample, self._smallest * self._sample_px**2
-        return trace(labels[own], field[own], xs, ys, tolerance=tolerance, smallest=smallest, seams=seams)
+        shapes = trace(labels[own], field[own], xs, ys, tolerance=tolerance, smallest=smallest, seams=seams)
+        if gaps := self._memory.gaps():
+            unread = shapely.union_all(shapely.box(*np.round(gaps).T))
+            return [tidy(shapely.difference(shape, unread, grid_size=1)) for shape in shapes]
+        return shapes
 
     def _scores(self, cell: Cell) -> Scores | None:
         final = self._memory.scores(cell)

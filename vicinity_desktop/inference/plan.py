@@ -8,7 +8,8 @@ from enum import Enum, auto
 
 import numpy as np
 
-from vicinity_desktop.slides.grid import Box, Cell
+from vicinity_desktop.slides.grid import Cell
+from vicinity_desktop.slides.source import Box
 from vicinity_desktop.slides.tissue import Mask
 
 BLOCK = 4

@@ -1,13 +1,17 @@
 """A model run as the window and the commands make it: its outlines become the slide's stored proposals."""
 
-from dataclasses import replace
+import json
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import shapely
 
 from vicinity_desktop.annotations.document import Document
-from vicinity_desktop.annotations.formats.export import to_geojson
+from vicinity_desktop.annotations.formats.export import feature_count, to_geojson
+from vicinity_desktop.annotations.formats.reading import read_annotations
 from vicinity_desktop.annotations.proposals import Tile, proposed_regions
-from vicinity_desktop.annotations.shapes import tidy
+from vicinity_desktop.annotations.shapes import area_of, polygons_of, tidy
 from vicinity_desktop.inference import outlining
 from vicinity_desktop.inference.segmentation import WHOLE_SLIDE, Request, Segmenter
 from vicinity_desktop.progress import UNWATCHED, Monitor
@@ -15,14 +19,15 @@ from vicinity_desktop.slides.slide import Slide
 
 SEGMENTED = "segmented"
 """The setting that names the last complete run over the whole slide."""
+_CONTENT, _AREAS = (0, 0), (1, 0)
 
 
 def is_preannotated(segmenter: Segmenter, slide: Slide, document: Document, request: Request = WHOLE_SLIDE) -> bool:
     """Whether the stored proposals come from this very run."""
-    return bool(document.settings.get(SEGMENTED) == _run_name(segmenter, slide, request))
+    return bool(document.settings.get(SEGMENTED) == run_name(segmenter, slide, request))
 
 
-def _run_name(segmenter: Segmenter, slide: Slide, request: Request) -> list[object]:
+def run_name(segmenter: Segmenter, slide: Slide, request: Request) -> list[object]:
     return [segmenter.model.label, slide.mpp, request.min_area_um2]
 
 
@@ -43,26 +48,57 @@ def preannotate(
     covered = request.area_px or shapely.box(0, 0, slide.width_px, slide.height_px)
     store(Tile(tidy(covered - shapely.union_all([tile.frame for tile in tiles])), {}))
     if request.area_px is None:
-        document.remember(SEGMENTED, _run_name(segmenter, slide, request))
+        document.remember(SEGMENTED, run_name(segmenter, slide, request))
     return tiles
+
+
+@dataclass(frozen=True)
+class Proposals:
+    content: bytes
+    """GeoJSON."""
+    regions: int
+    mm2: dict[str, float]
+    has_gaps: bool
+    """Some of the slide could not be read."""
 
 
 def proposals_as_geojson(
     segmenter: Segmenter, slide: Slide, document: Document, min_area_um2: float, monitor: Monitor = UNWATCHED
-) -> bytes:
+) -> Proposals:
     """The model's proposals for the whole slide, which are stored too. The slide's memory keeps the result."""
     model, request = segmenter.model, Request(min_area_um2=min_area_um2)
-    recipe = repr(("geojson", outlining.VERSION, float(min_area_um2), model.card.classes))
+    recipe = repr(("geojson", outlining.VERSION, model.digest, float(min_area_um2), model.card.classes))
     to_store = not document.save_error and not is_preannotated(segmenter, slide, document, request)
     with segmenter.open_memory(slide) as memory:
-        if not to_store and (known := memory.outlines(recipe, (0, 0))):
-            return known
+        content, areas = (None if to_store else memory.outlines(recipe, key) for key in (_CONTENT, _AREAS))
+        if content and areas:
+            segmenter.report(slide, memory, monitor)
+            return Proposals(content, feature_count(content), json.loads(areas), has_gaps=False)
         tiles = (
             preannotate(segmenter, slide, document, request, monitor)
             if to_store
             else segmenter.segment(slide, request, monitor)
         )
         monitor.step("Joining the outlines")
+        mm2: dict[str, float] = dict.fromkeys((tissue.name for tissue in model.card.tissue_classes), 0.0)
+        for tile in tiles:
+            for name, shape in tile.outlines.items():
+                mm2[name] += shape.area * (slide.require_mpp() / 1000) ** 2
         content = to_geojson(proposed_regions(tiles, slide=slide.fingerprint, model=model.label), model.card.classes)
-        memory.put_outlines(recipe, (0, 0), content)
-    return content
+        if not (has_gaps := bool(memory.gaps())):
+            memory.put_outlines(recipe, _CONTENT, content)
+            memory.put_outlines(recipe, _AREAS, json.dumps(mm2).encode())
+    return Proposals(content, feature_count(content), mm2, has_gaps)
+
+
+def adopt_proposals(segmenter: Segmenter, slide: Slide, document: Document, request: Request, path: Path) -> None:
+    """Store the GeoJSON that this very run wrote earlier or elsewhere, unless its proposals are stored already."""
+    if document.save_error or is_preannotated(segmenter, slide, document, request):
+        return
+    shapes = defaultdict(list)
+    for region in read_annotations(path).regions:
+        shapes[region.identity.class_name or ""].append(region.shape)
+    outlines = {name: area_of(polygons_of(each)) for name, each in shapes.items()}
+    whole = Tile(shapely.box(0, 0, slide.width_px, slide.height_px), outlines)
+    document.propose([whole], model=segmenter.model.label, classes=segmenter.model.card.tissue_classes)
+    document.remember(SEGMENTED, run_name(segmenter, slide, request))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,13 +13,22 @@ from torch.nn import functional
 from vicinity_desktop.errors import DeviceError
 from vicinity_desktop.inference.devices import Device, first_line
 from vicinity_desktop.inference.folding import fast_copy
-from vicinity_desktop.memory.slide_memory import SCORE_STEP, Scores
+from vicinity_desktop.memory.teaching import SCORE_STEP, Scores
+from vicinity_desktop.networks import compact
 from vicinity_desktop.networks.attention import Projections
-from vicinity_desktop.networks.maf import MAF, Features
+from vicinity_desktop.networks.maf import DEEPEST, MAF, Features
 from vicinity_desktop.slides.source import Pixels
 
 _CPU_BATCH, _CPU_DECODER_BATCH, _GPU_BATCH = 4, 2, 16
 _FINEST_STRIDE = 4
+
+
+class Encoded(NamedTuple):
+    features: Features
+    """What decoding needs."""
+    embeddings: NDArray[np.float32]
+    summaries: NDArray[np.float16]
+    projections: Projections
 
 
 class Runner:
@@ -77,20 +87,23 @@ class Runner:
         tensor = torch.from_numpy(array)
         return tensor.pin_memory().to(self.device.target, non_blocking=True) if self.device.is_gpu else tensor
 
-    def encode(self, patches: Pixels) -> tuple[Features, NDArray[np.float32], Projections]:
-        """Features for the decoder, embeddings, and their projections. All are complete on return, on any stream."""
+    def encode(self, patches: Pixels) -> Encoded:
+        """All is complete on return, on any stream."""
         network, pixels = self._network, self._upload(patches)
-        depths: list[int] = []
+        keys: list[int] = []
 
         def run(batch: slice) -> list[Tensor]:
-            features, pooled = network.encode(network.normalise(pixels[batch]).to(self.device.dtype))
-            depths[:] = features
-            return [pooled, *features.values()]
+            images = network.normalise(pixels[batch])
+            maps, pooled = network.encode(images.to(self.device.dtype))
+            features = {depth: maps[depth] for depth in network.depths_read} | compact.early_features(images, maps)
+            keys[:] = features
+            return [pooled, compact.summaries(maps), *features.values()]
 
-        pooled, *maps = self._in_batches(len(patches), run)
+        pooled, summaries, *maps = self._in_batches(len(patches), run)
         embeddings = network.embed(pooled)
         projections = network.attention.project(embeddings)
-        return dict(zip(depths, maps, strict=True)), _finite(embeddings).cpu().numpy(), projections
+        features = dict(zip(keys, maps, strict=True))
+        return Encoded(features, _finite(embeddings).cpu().numpy(), summaries.half().cpu().numpy(), projections)
 
     def project(self, embeddings: NDArray[np.float32]) -> Projections:
         projections = self._network.attention.project(self._upload(embeddings))
@@ -104,20 +117,25 @@ class Runner:
         keys, values = torch.cat([each.keys for each in nearby]), torch.cat([each.values for each in nearby])
         return self._network.attention.forward(own.queries, keys, values, self._upload(neighbours))
 
-    def logits(self, features: Features, context: Tensor) -> Tensor:
+    def logits(self, features: Features, context: Tensor) -> tuple[Tensor, Tensor]:
+        """With the features for teaching, as bytes."""
+
         def run(batch: slice) -> list[Tensor]:
-            maps = {depth: each[batch] for depth, each in features.items()}
-            return [self._network.decode(maps, context[batch].to(self.device.dtype))]
+            maps = {key: each[batch] for key, each in features.items()}
+            maps[DEEPEST] = self._network.fusion(maps[DEEPEST], context[batch].to(self.device.dtype))
+            return [self._network.decode_fused(maps).float(), compact.packed(maps, maps[DEEPEST])]
 
         # The decoder's maps are large, and on a CPU only a few fit the cache.
-        return self._in_batches(len(context), run, _GPU_BATCH if self.device.is_gpu else _CPU_DECODER_BATCH)[0].float()
+        logits, packed = self._in_batches(len(context), run, _GPU_BATCH if self.device.is_gpu else _CPU_DECODER_BATCH)
+        return _finite(logits), packed
 
-    def scores(self, features: Features, context: Tensor) -> Scores:
-        logits = _finite(self.logits(features, context))
+    def scores(self, features: Features, context: Tensor) -> tuple[Scores, NDArray[np.uint8]]:
+        """With the features for teaching, as bytes."""
+        logits, packed = self.logits(features, context)
         if (excess := logits.shape[-1] * _FINEST_STRIDE // self.design.patch_size) > 1:
             logits = functional.avg_pool2d(logits, excess)
         steps = logits.contiguous().log_softmax(dim=1).div_(-SCORE_STEP).round_().clamp_(max=255)
-        return steps.to(torch.uint8).cpu().numpy()
+        return steps.to(torch.uint8).cpu().numpy(), packed.cpu().numpy()
 
 
 def _finite(values: Tensor) -> Tensor:

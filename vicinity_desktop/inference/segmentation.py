@@ -1,31 +1,41 @@
 """One slide from start to finish. Torch is imported only when the slide's memory lacks something."""
 
-import threading
+import copy
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import shapely
 
 from vicinity_desktop.annotations.proposals import Tile, mend_seams
-from vicinity_desktop.errors import DeviceError
+from vicinity_desktop.inference.loading import LazyNetwork
 from vicinity_desktop.inference.outlining import Layout, Outliner
 from vicinity_desktop.inference.plan import BLOCK, blocks_of
-from vicinity_desktop.memory.slide_memory import Scores, SlideMemory, memory_path
+from vicinity_desktop.memory.slide_memory import SlideMemory, memory_path
+from vicinity_desktop.memory.teaching import Scores
 from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.progress import UNWATCHED, Monitor, ignore
-from vicinity_desktop.slides.grid import Box, Cell, PatchGrid
-from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.slides.grid import Cell, PatchGrid
+from vicinity_desktop.slides.slide import Slide, describe_gaps
+from vicinity_desktop.slides.source import Box, Pixels
+from vicinity_desktop.slides.stain import normaliser
 from vicinity_desktop.slides.tissue import detect_tissue
+from vicinity_desktop.workers import in_parallel
 
 if TYPE_CHECKING:
     from vicinity_desktop.inference.runner import Runner
 
 DEFAULT_MIN_AREA_UM2 = 500.0
-T = TypeVar("T")
+STRANGE = (
+    "this slide is unlike any that the model was trained on, so its outlines are only guesses. "
+    "Paint a few strokes of each class, and use Teach."
+)
+_TILES_TO_JUDGE_BY = 64
 
 
 def _no_view() -> None:
@@ -54,24 +64,27 @@ class Segmenter:
     """A model ready for any number of slides. The network is loaded once, when first needed."""
 
     def __init__(self, model: ModelFile, *, device: str = "auto", float32: bool = False) -> None:
-        self.model, self._device_name, self._float32 = model, device, float32
-        self._runner: Runner | None = None
-        self._loading = threading.Lock()
-        self.device_label: str | None = None
-        """None until the network has been needed."""
+        self.model, self.network = model, LazyNetwork(model, device, float32=float32)
+
+    def with_model(self, model: ModelFile) -> Self:
+        """For the same network with another head. The two share what is loaded."""
+        assert model.network_digest == self.model.network_digest
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     def memory_path(self, slide: Slide) -> Path:
-        return memory_path(slide, self.model.trunk_digest, float32=self._float32)
+        return memory_path(slide, self.model.network_digest, float32=self.network.float32)
 
     def open_memory(self, slide: Slide) -> SlideMemory:
-        return SlideMemory(self.memory_path(slide), self.model.digest)
+        return SlideMemory(self.memory_path(slide), self.model.head)
 
     def grid(self, slide: Slide) -> PatchGrid:
         return PatchGrid.over(slide, mpp=self.model.card.mpp, patch_size=self.model.card.design.patch_size)
 
     def segment(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> list[Tile]:
         """The final tiles, row by row. A cancelled run resumes where it stopped."""
-        grid, finals = self.grid(slide), dict[Box, Tile]()
+        finals: dict[Box, Tile] = {}
 
         def clipped(tile: Tile) -> Tile:
             return tile if request.area_px is None else tile.within(request.area_px)
@@ -82,20 +95,21 @@ class Segmenter:
             request.on_tile(clipped(tile))
 
         lasting = request.remember and request.use_context
-        with self.open_memory(slide) if lasting else SlideMemory(None, self.model.digest) as memory:
-            layout = self._layout(slide, grid, memory, monitor)
+        with self.open_memory(slide) if lasting else SlideMemory(None, self.model.head) as memory:
+            layout = self.layout(slide, memory, monitor)
+            memory.drop_old_outlines()
             wanted = _blocks_near(request.area_px, layout)
             outliner = Outliner(
-                memory, self.model.card, layout, wanted=wanted, min_area_um2=request.min_area_um2, on_tile=collect
+                memory, self.model, layout, wanted=wanted, min_area_um2=request.min_area_um2, on_tile=collect
             )
-            ready = outliner.claim_ready()
-            for done, block in enumerate(ready):
+            ready = _view_first(outliner.claim_ready(), request.view_px(), layout)
+            for done, _ in enumerate(in_parallel(outliner.finish, ready)):
                 monitor.step("Tracing outlines", done, len(ready))
-                outliner.finish(block)
             if outliner.undecoded:
-                self._on_best_device(
-                    lambda runner: _infer(runner, slide, memory, layout, outliner, request, monitor), monitor
+                self.network.run(
+                    lambda runner: self._infer(runner, slide, memory, layout, outliner, request, monitor), monitor
                 )
+            self.report(slide, memory, monitor)
         boxes = sorted(finals, key=lambda box: box[1::-1])
         for tile in mend_seams([finals[box] for box in boxes], request.min_area_um2 / slide.require_mpp() ** 2):
             collect(tile)
@@ -105,96 +119,123 @@ class Segmenter:
         """What the network makes of one patch alone."""
 
         def run(runner: "Runner") -> Scores:
-            with runner.working():
-                features, _, projections = runner.encode(self.grid(slide).read_patches(slide, [cell]))
-                context, _ = runner.attend(projections, [projections], np.full((1, runner.design.side**2), -1))
-                scores: Scores = runner.scores(features, context)[0]
-                return scores
+            with self.open_memory(slide) as memory, runner.working():
+                encoded = runner.encode(self.reader(slide, self.layout(slide, memory, monitor), memory)([cell]))
+                alone = np.full((1, runner.design.side**2), -1)
+                context, _ = runner.attend(encoded.projections, [encoded.projections], alone)
+                scores, features = runner.scores(encoded.features, context)
+                return memory.as_taught(scores[0], features[0])
 
-        return self._on_best_device(run, monitor)
+        return self.network.run(run, monitor)
 
     def prepare(self, slide: Slide, monitor: Monitor = UNWATCHED) -> None:
-        """Load the network and find the tissue ahead of time, so that a run can begin at once."""
+        """Find the tissue, and load the network if it will be needed, so that a run can begin at once."""
         with self.open_memory(slide) as memory:
-            self._layout(slide, self.grid(slide), memory, monitor)
-        self.load(monitor)
+            if self.layout(slide, memory, monitor).patches.sum() > len(memory.decoded_cells()):
+                self.network.load(monitor)
+            self.report(slide, memory, monitor)
 
     def close(self) -> None:
         """Let go of the network."""
-        self._runner = None
+        self.network.release()
 
-    def _layout(self, slide: Slide, grid: PatchGrid, memory: SlideMemory, monitor: Monitor) -> Layout:
-        tissue = memory.tissue()
+    def layout(self, slide: Slide, memory: SlideMemory, monitor: Monitor) -> Layout:
+        if (gaps := memory.gaps()) and _is_readable(slide, gaps[0]):  # a mended copy can have the same fingerprint
+            memory.clear()
+        grid, tissue = self.grid(slide), memory.tissue()
         if tissue is None:
             # Reading the overview needs no interpreter lock, and importing torch needs little else.
             with ThreadPoolExecutor(1, "tissue") as pool:
-                finding = pool.submit(detect_tissue, slide, monitor)
-                self.load(monitor)
+                finding = pool.submit(detect_tissue, slide, monitor, gaps := [])
+                self.network.load(monitor)
                 tissue = finding.result()
+            memory.put_gaps(gaps)
             memory.put_tissue(tissue)
+        patches = tissue.patches(grid)
         return Layout(
-            size_px=(slide.width_px, slide.height_px), grid=grid, tissue=tissue, blocks=blocks_of(tissue.patches(grid))
+            size_px=(slide.width_px, slide.height_px),
+            grid=grid,
+            tissue=tissue,
+            patches=patches,
+            blocks=blocks_of(patches),
         )
 
-    def load(self, monitor: Monitor = UNWATCHED) -> "Runner":
-        with self._loading:
-            if self._runner is None:
-                monitor.step("Loading the model")
-                from vicinity_desktop.inference.devices import choose_device
-                from vicinity_desktop.inference.runner import Runner
-                from vicinity_desktop.networks.weights import load_network
+    def reader(self, slide: Slide, layout: Layout, memory: SlideMemory) -> Callable[[list[Cell]], Pixels]:
+        """Reads patches as the network wants them, and notes in the memory what is damaged."""
 
-                device = choose_device(self._device_name, float32=self._float32, monitor=monitor)
-                try:
-                    self._runner = Runner(load_network(self.model), device)
-                except DeviceError as error:
-                    return self._fall_back(error, monitor)
-                self.device_label = device.label
-            return self._runner
+        def read(cells: list[Cell]) -> Pixels:
+            gaps: list[Box] = []
+            pixels = layout.grid.read_patches(slide, cells, gaps)
+            memory.put_gaps(gaps)
+            return pixels
 
-    def _on_best_device(self, work: Callable[["Runner"], T], monitor: Monitor) -> T:
-        runner = self.load(monitor)
-        try:
-            return work(runner)
-        except DeviceError as error:
-            if not runner.device.is_gpu:
-                raise
-            runner = self._fall_back(error, monitor)
-        return work(runner)
+        if (target := self.model.card.stain_target) is None:
+            return read
+        normalise = normaliser(read, layout.patches, target)
+        return lambda cells: normalise(read(cells))
 
-    def _fall_back(self, error: DeviceError, monitor: Monitor) -> "Runner":
-        from vicinity_desktop.inference.devices import cpu
-        from vicinity_desktop.inference.runner import Runner
-        from vicinity_desktop.networks.weights import load_network
+    def finds_strange(self, memory: SlideMemory) -> bool:
+        familiar = None if self.model.anything_goes else self.model.familiar
+        return bool(familiar and familiar.is_strange(memory.summaries(_TILES_TO_JUDGE_BY)[1]))
 
-        monitor.notice(f"Going on with the CPU, because the GPU failed: {error}")
-        self._runner = Runner(load_network(self.model), cpu(float32=self._float32))
-        self.device_label = self._runner.device.label
-        return self._runner
+    def report(self, slide: Slide, memory: SlideMemory, monitor: Monitor) -> None:
+        """Why the result may not be trusted."""
+        if gaps := memory.gaps():
+            monitor.notice(describe_gaps(slide, gaps))
+        if self.finds_strange(memory):
+            monitor.notice(f"{slide.path.name}: {STRANGE}")
+
+    def _infer(
+        self,
+        runner: "Runner",
+        slide: Slide,
+        memory: SlideMemory,
+        layout: Layout,
+        outliner: Outliner,
+        request: Request,
+        monitor: Monitor,
+    ) -> None:
+        from vicinity_desktop.inference.engine import Engine, Order
+
+        order = Order(
+            read=self.reader(slide, layout, memory),
+            grid=layout.grid,
+            blocks=layout.blocks,
+            to_decode=outliner.undecoded,
+            view_px=request.view_px,
+            on_preview=outliner.on_preview,
+            on_decoded=outliner.on_decoded,
+            use_context=request.use_context,
+        )
+        Engine(runner, memory, order, monitor).run()
 
 
-def _infer(
-    runner: "Runner",
-    slide: Slide,
-    memory: SlideMemory,
-    layout: Layout,
-    outliner: Outliner,
-    request: Request,
-    monitor: Monitor,
-) -> None:
-    from vicinity_desktop.inference.engine import Engine, Order
+@lru_cache(1)
+def _segmenter_of(network: ModelFile, device: str, float32: bool) -> Segmenter:
+    return Segmenter(network, device=device, float32=float32)
 
-    order = Order(
-        slide=slide,
-        grid=layout.grid,
-        blocks=layout.blocks,
-        to_decode=outliner.undecoded,
-        view_px=request.view_px,
-        on_preview=outliner.on_preview,
-        on_decoded=outliner.on_decoded,
-        use_context=request.use_context,
-    )
-    Engine(runner, memory, order, monitor).run()
+
+def shared_segmenter(model: ModelFile, *, device: str = "auto", float32: bool = False) -> Segmenter:
+    """One process loads a network once, however many requests come for it."""
+    return _segmenter_of(model.untaught, device, float32).with_model(model)
+
+
+def _is_readable(slide: Slide, box: Box) -> bool:
+    left, top, right, bottom = map(round, box)
+    slide.read(left, top, max(1, right - left), max(1, bottom - top), gaps=(gaps := list[Box]()))
+    return not gaps
+
+
+def _view_first(blocks: list[Cell], view_px: Box | None, layout: Layout) -> list[Cell]:
+    """Those in view from its middle outward, then the rest row by row."""
+    left, top, right, bottom = np.array(view_px or (-9, -9, -9, -9)) / (BLOCK * layout.grid.patch_px if view_px else 1)
+
+    def urgency(block: Cell) -> tuple[float, ...]:
+        in_view = left - 1 < block[0] < right and top - 1 < block[1] < bottom
+        distance = math.dist(block, ((left + right - 1) / 2, (top + bottom - 1) / 2))
+        return distance if in_view else math.inf, *block[::-1]
+
+    return sorted(blocks, key=urgency)
 
 
 def _blocks_near(area_px: shapely.Geometry | None, layout: Layout) -> list[Cell]:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vicinity_desktop.memory.slide_memory import SCORE_STEP, Scores
+from vicinity_desktop.memory.teaching import SCORE_STEP, Scores
 from vicinity_desktop.slides.grid import Cell
 
 Field = NDArray[np.float32]

@@ -46,6 +46,15 @@ def restain(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     return np.asarray(result)
 
 
+def jitter(pixels: Pixels, rng: np.random.Generator) -> Pixels:
+    """Colour jitter: another brightness, contrast, saturation and hue."""
+    brightness, contrast, saturation = rng.uniform(0.85, 1.15, 3)
+    about_grey = cv2.Rodrigues(np.full(3, rng.uniform(-0.15, 0.15)))[0]
+    mixing = brightness * contrast * about_grey @ (saturation * np.eye(3) + (1 - saturation) / 3)
+    offset = np.full(3, brightness * (1 - contrast) * pixels[::4, ::4].mean())
+    return np.asarray(cv2.transform(pixels, np.column_stack([mixing, offset])), np.uint8)
+
+
 def defocus(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     """Too blurred to classify alone, so that the network has a reason to consult the neighbours."""
     return np.asarray(cv2.GaussianBlur(pixels, (0, 0), rng.uniform(2, 7)), np.uint8)

@@ -1,20 +1,21 @@
-"""Labelled slides: finding them in a folder, and splitting them by group."""
+"""Labelled slides: from annotation files, from the window's store, or from masks."""
 
-import random
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vicinity_desktop.annotations.classes import clean_class_name, is_ignored
-from vicinity_desktop.annotations.document import open_slide
+from vicinity_desktop.annotations.classes import TissueClass, clean_class_name, is_ignored
+from vicinity_desktop.annotations.document import Document, open_slide
 from vicinity_desktop.annotations.formats.reading import ANNOTATION_SUFFIXES, read_annotations
 from vicinity_desktop.annotations.importing import count_outside, placed_on
+from vicinity_desktop.annotations.regions import Region
 from vicinity_desktop.annotations.shapes import polygons_of
-from vicinity_desktop.errors import TrainingDataError
-from vicinity_desktop.learning.labels import UNLABELLED, MaskFile, Outlines
-from vicinity_desktop.learning.tables import read_table
+from vicinity_desktop.errors import SlideError, TrainingDataError
+from vicinity_desktop.learning.labels import UNLABELLED, Labels, MaskFile, Outlines
+from vicinity_desktop.learning.tables import SlideFinder, read_table
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.formats import slide_stem, slides_in
+from vicinity_desktop.slides.slide import Slide
 from vicinity_desktop.slides.source import Color
 
 
@@ -23,7 +24,7 @@ class LabelledSlide:
     path: Path
     mpp: float | None
     """Overrides the file's own."""
-    labels: MaskFile | Outlines
+    labels: Labels
     group: str
     """Slides of one group, such as a patient, are never split between training and testing."""
     collection: str = ""
@@ -39,16 +40,19 @@ def label_names(slides: Sequence[LabelledSlide]) -> list[str]:
 
 
 def find_labelled_slides(
-    folder: Path, *, mpp: float | None = None, monitor: Monitor = UNWATCHED
+    folder: Path, *, mpp: float | None = None, prefer_stored: bool = False, monitor: Monitor = UNWATCHED
 ) -> list[LabelledSlide]:
-    """An image-and-mask set if the folder has an index.csv, or else slides beside their annotation files."""
+    """An image-and-mask set if the folder has an index.csv, or else its slides as `annotated_slides` finds them."""
     if not folder.is_dir():
         raise TrainingDataError(f"{folder}: there is no such folder. Name the folder that holds the labelled slides.")
-    slides = _masked_images(folder, mpp) if (folder / "index.csv").exists() else _annotated_slides(folder, mpp, monitor)
+    if (folder / "index.csv").exists():
+        slides = _masked_images(folder, mpp)
+    else:
+        slides = annotated_slides(slides_in(folder), mpp=mpp, prefer_stored=prefer_stored, monitor=monitor)
     if not slides:
         raise TrainingDataError(
             f"{folder}: no labelled slides. Put an annotation file of the same name beside each slide, "
-            "or list images and masks in index.csv."
+            "annotate them in the window, or list images and masks in index.csv."
         )
     return slides
 
@@ -74,46 +78,89 @@ def _masked_images(folder: Path, mpp: float | None) -> list[LabelledSlide]:
     return list({slide.path: slide for slide in slides}.values()) if names else []
 
 
-def _annotated_slides(folder: Path, mpp: float | None, monitor: Monitor) -> list[LabelledSlide]:
-    files = {path.name.casefold(): path for path in folder.iterdir()}
+def outlines_of(regions: Iterable[Region]) -> Outlines:
+    """Only classified areas that a person drew or accepted are labels."""
+    return Outlines(
+        [
+            (polygon, None if is_ignored(name) else name)
+            for region in regions
+            if region.identity.claims_tissue and (name := region.identity.class_name)
+            for polygon in polygons_of(region.shape)
+        ]
+    )
+
+
+def outlines_in_file(path: Path, slide: Slide, monitor: Monitor = UNWATCHED) -> tuple[Outlines, Sequence[TissueClass]]:
+    file = placed_on(read_annotations(path), slide)
+    for note in file.notes():
+        monitor.notice(f"{path}: {note}")
+    if outside := count_outside(file, slide):
+        monitor.notice(f"{path}: {outside} regions reach outside {slide.path.name}. Check that they are its own.")
+    return outlines_of(file.regions), file.classes
+
+
+def annotated_slides(
+    paths: Sequence[Path], *, mpp: float | None = None, prefer_stored: bool = False, monitor: Monitor = UNWATCHED
+) -> list[LabelledSlide]:
+    """Those with an annotation file of the same name, or with work stored by the window. The rest are named.
+
+    A groups.csv beside the slides gives their groups.
+    """
+    folders = {path.parent for path in paths}
+    files = {(folder, path.name.casefold()): path for folder in folders for path in folder.iterdir()}
+    groups = {path: group for folder in folders for path, group in _groups_in(folder, monitor).items()}
     slides = []
-    for path in slides_in(folder):
-        names = (
-            f"{base}{suffix}".casefold()
-            for base in (slide_stem(path), path.stem, path.name)
-            for suffix in ANNOTATION_SUFFIXES
-        )
-        found = list(dict.fromkeys(files[name] for name in names if name in files))
+    for number, path in enumerate(paths):
+        monitor.step("Reading the annotations", number, len(paths))
+        bases = slide_stem(path), path.stem, path.name
+        keys = ((path.parent, f"{base}{suffix}".casefold()) for base in bases for suffix in ANNOTATION_SUFFIXES)
+        found = list(dict.fromkeys(files[key] for key in keys if key in files))
         if len(found) > 1:
             raise TrainingDataError(f"{path}: both {found[0].name} and {found[1].name} could be its labels. Keep one.")
-        if not found:
-            monitor.notice(f"{path}: left out, as it has no annotation file of the same name.")
+        try:
+            labelled = _annotated(path, found[0] if found else None, mpp, prefer_stored, monitor)
+        except SlideError as error:
+            if found:
+                raise
+            monitor.notice(f"Left out: {error}")
             continue
-        with open_slide(path, mpp=mpp) as slide:
-            file = placed_on(read_annotations(found[0]), slide)
-            if outside := count_outside(file, slide):
-                monitor.notice(f"{found[0]}: {outside} regions reach outside {path.name}. Check that they are its own.")
-            outlines = Outlines(
-                [
-                    (polygon, None if is_ignored(name) else name)
-                    for region in file.regions
-                    if region.identity.claims_tissue and (name := region.identity.class_name)
-                    for polygon in polygons_of(region.shape)
-                ]
-            )
-            if outlines.names:
-                colors = {tissue.name: tissue.color for tissue in file.classes}
-                slides.append(
-                    LabelledSlide(path, slide.require_mpp(), outlines, group=slide.fingerprint, colors=colors)
-                )
-            else:
-                monitor.notice(f"{found[0]}: left out, as it has no classified area that a person drew or accepted.")
+        if labelled:
+            if groups and path not in groups:
+                monitor.notice(f"{path}: groups.csv does not list it, so it counts as a patient of its own.")
+            slides.append(replace(labelled, group=groups.get(path, labelled.group)))
     return slides
 
 
-def split_by_group(slides: Sequence[LabelledSlide], folds: int, *, seed: int = 0) -> list[list[LabelledSlide]]:
-    """Up to `folds` parts with about equal numbers of groups."""
-    groups = sorted({slide.group for slide in slides})
-    random.Random(seed).shuffle(groups)
-    fold_of = {group: number % folds for number, group in enumerate(groups)}
-    return [[slide for slide in slides if fold_of[slide.group] == fold] for fold in range(min(folds, len(groups)))]
+def _annotated(
+    path: Path, file: Path | None, mpp: float | None, prefer_stored: bool, monitor: Monitor
+) -> LabelledSlide | None:
+    with open_slide(path, mpp=mpp) as slide, Document.open(slide.fingerprint) as document:
+        if note := document.take_recovery_note():
+            monitor.notice(f"{path}: {note}")
+        outlines, classes = outlines_of(document.content.decisions()), list(document.content.classes)
+        if file and outlines.names:
+            used = "the window's annotations" if prefer_stored else file.name
+            monitor.notice(f"{path}: it has both an annotation file and work in the window. Using {used}.")
+        if file and not (prefer_stored and outlines.names):
+            outlines, classes[:] = outlines_in_file(file, slide, monitor)
+        if outlines.names:
+            colors = {tissue.name: tissue.color for tissue in classes}
+            return LabelledSlide(path, slide.require_mpp(), outlines, group=slide.fingerprint, colors=colors)
+    lacks = (
+        "classified area that a person drew or accepted"
+        if file
+        else "annotation file of the same name, nor work in the window"
+    )
+    monitor.notice(f"{file or path}: left out, as it has no {lacks}.")
+    return None
+
+
+def _groups_in(folder: Path, monitor: Monitor) -> dict[Path, str]:
+    groups: dict[Path, str] = {}
+    finder, table = SlideFinder(folder), folder / "groups.csv"
+    for row in read_table(table, ("slide", "group")) if table.exists() else []:
+        if (path := finder.find(row)) is None:
+            monitor.notice(f"{table}, line {row.line}: there is no slide '{row.text('slide')}'.")
+        elif (group := row.text("group").casefold()) and groups.setdefault(path, group) != group:
+            raise row.fault(f"'{row.text('slide')}' is in another group further up")
+    return groups

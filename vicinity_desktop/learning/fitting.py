@@ -2,200 +2,228 @@
 
 import math
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from vicinity_desktop.errors import TrainingDataError
+from vicinity_desktop.errors import Cancelled, DeviceError, TrainingDataError
 from vicinity_desktop.inference.devices import Device
-from vicinity_desktop.inference.winograd import use_winograd
+from vicinity_desktop.learning import augment
+from vicinity_desktop.learning.batches import Batch, Batches, Numbers, balanced_patches, plain_batch
+from vicinity_desktop.learning.checkpoints import Checkpoint
 from vicinity_desktop.learning.datasets import LabelledSlide, label_names
 from vicinity_desktop.learning.labels import allowed_classes
+from vicinity_desktop.learning.metrics import Evaluation
 from vicinity_desktop.learning.patches import PatchIndex
-from vicinity_desktop.learning.sampling import Sampler
-from vicinity_desktop.networks.card import Card
+from vicinity_desktop.learning.recipes import Schedule
+from vicinity_desktop.learning.trainer import Trainer, under
+from vicinity_desktop.memory.familiarity import Familiar
+from vicinity_desktop.networks.card import Card, prefixed
 from vicinity_desktop.networks.maf import MAF
-from vicinity_desktop.progress import Monitor
+from vicinity_desktop.progress import Monitor, Progress
 
-_LABEL_SMOOTHING = 0.03
 _WARM_UP = 0.03
+_SGD_DECAY = 0.95
+_CHECKS_FOR_A_CURVE, _CHECKS_FOR_STOPPING = 6, 30
+_PATCHES_FOR_A_CURVE, _VALIDATED_PER_SLIDE_AND_CLASS = 24, 100
+_FORWARD_BATCH = 8
+_SAVE_SECONDS = 60
+_RECENT = 30
+_FAMILIAR_PATCHES = 48
 
 
-@dataclass(frozen=True, kw_only=True)
-class Schedule:
-    steps: int | None = None
-    """By default, in proportion to the labelled area."""
-    max_seconds: float = math.inf
-    """The learning rate follows the steps or the clock, whichever is further along."""
-    batch_size: int = 12
-    learning_rate: float = 3e-4
-    keep_statistics: bool = True
-    """Leave BatchNorm's statistics as they are. A small set would shift them, and undo what the start had learnt."""
-    helper_weight: float = 0.2
-    composite_share: float = 0.5
-    crop_share: float = 0.75
-    """The first part of the run, with twice the views at half the width. They teach more for their arithmetic."""
-    seed: int = 0
+@dataclass
+class _Record:
+    """How far a run is."""
+
+    step: int = 0
+    fraction: float = 0
+    losses: list[float] = field(default_factory=list)
+    checks: int = 0
+    best_loss: float = 1e30
+    checks_since_best: int = 0
 
 
-@dataclass(frozen=True)
-class _Batch:
-    pixels: Tensor
-    labels: Tensor
-    neighbours: Tensor
-    stands_for: Tensor
-    refreshed: Tensor
-    refreshed_pixels: Tensor
-
-
-class _Batches:
-    """Draws batches, and with each the few neighbours whose entries in the memory are the oldest.
-
-    The paper refills the whole memory every epoch. Here most entries come free from the training passes.
-    """
-
-    def __init__(self, sampler: Sampler, patch_count: int) -> None:
-        self._sampler = sampler
-        self._last_seen = np.zeros(patch_count, np.int64)
-        self._count = 0
-
-    def draw(self, count: int, size: int) -> _Batch:
-        self._count += 1
-        samples = [self._sampler.sample(size) for _ in range(count)]
-        neighbours = np.stack([sample.neighbours.ravel() for sample in samples]).astype(np.int64)
-        stands_for = np.array([sample.stands_for for sample in samples])
-        self._last_seen[stands_for[stands_for >= 0]] = self._count
-        seen = np.unique(neighbours.clip(min=0))
-        oldest = seen[np.argsort(self._last_seen[seen], kind="stable")[: max(1, count // 12)]]
-        self._last_seen[oldest] = self._count
-        arrays = (
-            np.stack([sample.pixels for sample in samples]),
-            np.stack([sample.labels for sample in samples]),
-            neighbours,
-            stands_for,
-            oldest,
-            np.stack([self._sampler.whole_patch(number) for number in oldest]),
+class _Run:
+    def __init__(
+        self,
+        network: MAF,
+        card: Card,
+        index: PatchIndex,
+        learnt_slides: int,
+        schedule: Schedule,
+        device: Device,
+        monitor: Monitor,
+    ) -> None:
+        self._card, self._index, self._schedule, self._monitor = card, index, schedule, monitor
+        self._allowed = allowed_classes(index.names, card.class_names, card.aliases)
+        learnt, shares = index.slide_of < learnt_slides, index.shares * self._allowed.any(axis=1)
+        if not shares[learnt].any():
+            raise TrainingDataError(
+                f"{index.slides[0].path.parent}: no labelled area lies on the slides. "
+                "Check that the annotations are theirs."
+            )
+        self._batches = Batches(index, self._allowed, learnt, schedule)
+        self._trainer = Trainer(network, self._allowed, len(index.patches), schedule, device)
+        self._steps = (
+            schedule.steps
+            or (schedule.epochs or 0) * self._batches.epoch_steps
+            or int(np.clip(60 * self._batches.area / schedule.batch_size, 300, 20000))
         )
-        return _Batch(*map(torch.from_numpy, arrays))
+        rng = np.random.default_rng(schedule.seed)
+        chosen = balanced_patches(index, shares * ~learnt[:, None], _VALIDATED_PER_SLIDE_AND_CLASS, rng)
+        self._validated = np.sort(chosen if schedule.patience else chosen[:_PATCHES_FOR_A_CURVE])
+        self._best: dict[str, Tensor] = {}
+        self._last_seen = self._batches.last_seen
+        self.record = _Record()
 
+    def resume(self, checkpoint: Checkpoint) -> None:
+        if stored := checkpoint.load():
+            tensors, self.record = stored[0], _Record(**stored[1])
+            self._trainer.restore(tensors)
+            self._best = under("best", tensors)
+            self._last_seen = self._batches.last_seen = tensors["last_seen"].numpy()
+            self._monitor.notice(f"Going on from where this run stopped, at {min(1, self.record.fraction):.0%}.")
 
-class _Trainer:
-    def __init__(self, network: MAF, allowed: Tensor, patch_count: int, schedule: Schedule, device: Device) -> None:
-        self.network, self.schedule, self.device = network, schedule, device
-        self.allowed = functional.pad(allowed, (0, 0, 0, 256 - len(allowed))).to(device.target)
-        # The memory holds pooled maps, not embeddings, so that the embedding layer learns from every neighbour.
-        self.memory = torch.zeros(patch_count, network.embed.in_features, dtype=torch.float16)
-        self.filled = torch.zeros(patch_count, dtype=torch.bool)
-        gentle = ("encoder.", "embed.", "attention.query", "attention.key", "attention.value", "attention.out")
-        groups = [
-            {"params": [p], "share": 0.4 if name.startswith(gentle) else 1.0, "weight_decay": 0.05 * (p.ndim > 1)}
-            for name, p in network.named_parameters()
-        ]
-        self.optimiser = torch.optim.AdamW(groups, fused=True)
-        self.scaler = torch.amp.GradScaler(device.target.type, enabled=device.dtype == torch.float16)
+    def save(self, checkpoint: Checkpoint) -> None:
+        tensors = (
+            self._trainer.state() | prefixed("best", self._best) | {"last_seen": torch.from_numpy(self._last_seen)}
+        )
+        checkpoint.save(tensors, asdict(self.record), self._monitor)
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.target.type, self.device.dtype, enabled=self.device.dtype != torch.float32)
+    def steps(self, deadline: float) -> Iterator[None]:
+        """Yields after each step."""
+        record, schedule, batches = self.record, self._schedule, self._batches
+        began, first_fraction, first_step = time.monotonic(), record.fraction, record.step
+        with ThreadPoolExecutor(1) as reader:
+            upcoming = reader.submit(batches.draw, record.step, record.fraction)
+            while record.fraction < 1 and record.checks_since_best < (schedule.patience or math.inf):
+                batch = upcoming.result()
+                epoch, turn = divmod(record.step, batches.epoch_steps)
+                if schedule.sampling == "plain" and epoch and not turn:
+                    self._refill(batches.epoch_patches(epoch), deadline)
+                self._last_seen = batches.last_seen.copy()
+                upcoming = reader.submit(
+                    batches.draw, record.step + 1, max(record.fraction, (record.step + 1) / self._steps)
+                )
+                torch.manual_seed(schedule.seed * 1_000_003 + record.step)
+                record.losses = [*record.losses, self._trainer.step(batch, self._rate())][-_RECENT:]
+                record.step += 1
+                now = time.monotonic()
+                # One more step must fit before the deadline.
+                spent = (now - began) * (1 + 1 / (record.step - first_step)) / max(deadline - began, 1e-3)
+                record.fraction = max(record.step / self._steps, first_fraction + (1 - first_fraction) * spent)
+                values = {"loss": float(np.mean(record.losses))} | (
+                    self._check(deadline) if self._check_is_due() else {}
+                )
+                self._monitor.progress(Progress("Training", min(record.fraction, 1), 1, values))
+                yield
+        if self._best:
+            self._trainer.network.load_state_dict(self._best)
 
-    def _remember(self, numbers: Tensor, pooled: Tensor) -> None:
-        self.memory[numbers] = pooled.detach().to("cpu", torch.float16)
-        self.filled[numbers] = True
+    def familiar(self) -> Familiar:
+        """From patches in the stains that training showed."""
+        rng = np.random.default_rng(self._schedule.seed)
+        numbers = np.resize(self._batches.epoch_patches(0), _FAMILIAR_PATCHES)
+        views = (np.stack([augment.restain(each, rng) for each in b.pixels]) for b in self._chunks(numbers))
+        return Familiar.of(np.concatenate([self._trainer.summaries(pixels) for pixels in views]))
 
-    def step(self, batch: _Batch, fraction: float) -> float:
-        network, target = self.network, self.device.target
-        network.encoder.eval()
-        with torch.no_grad(), self._autocast():
-            self._remember(batch.refreshed, network.encode(network.normalise(batch.refreshed_pixels.to(target)))[1])
-        network.train()
-        for module in network.modules():
-            if self.schedule.keep_statistics and isinstance(module, torch.nn.BatchNorm2d):
-                module.eval()
+    def _rate(self) -> float:
+        fraction = self.record.fraction
+        if self._schedule.optimiser == "sgd":
+            return _SGD_DECAY ** int(fraction * self._steps / self._batches.epoch_steps + 1e-9)
+        return min(1, 0.05 + fraction / _WARM_UP) * (1 + math.cos(math.pi * fraction)) / 2
 
-        present = (batch.neighbours >= 0) & self.filled[batch.neighbours]
-        numbers, rows = torch.unique(batch.neighbours.clamp(min=0), return_inverse=True)
-        with self._autocast():
-            features, pooled = network.encode(network.normalise(batch.pixels.to(target)))
-            embeddings = network.embed(torch.cat([pooled, self.memory[numbers].to(pooled)]))
-            queries, keys, values = network.attention.project(embeddings)
-            neighbours = torch.where(present, rows + len(pooled), -1).to(target)
-            context, attention = network.attention(queries[: len(pooled)], keys, values, neighbours)
-            logits, helper_logits = network.decode(features, context), network.helper(context)
-        loss = self._loss(logits.float(), helper_logits.float(), batch.labels.to(target), attention.sum(dim=(1, 2)) > 0)
-        self._remember(batch.stands_for[batch.stands_for >= 0], pooled[(batch.stands_for >= 0).to(target)])
+    def _chunks(self, numbers: Numbers) -> Iterator[Batch]:
+        for start in range(0, len(numbers), _FORWARD_BATCH):
+            yield plain_batch(self._index, numbers[start : start + _FORWARD_BATCH])
 
-        rate = min(1, 0.05 + fraction / _WARM_UP) * (1 + math.cos(math.pi * fraction)) / 2
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.schedule.learning_rate * group["share"] * rate
-        self.optimiser.zero_grad()
-        self.scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
-        self.scaler.unscale_(self.optimiser)
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-        return loss.item()
+    def _refill(self, samples: Numbers, deadline: float) -> None:
+        """Only the patches that these samples can see."""
+        for batch in self._chunks(self._index.seen_from(samples)):
+            self._monitor.check()
+            if time.monotonic() > deadline:
+                return
+            self._trainer.encode_into_memory(batch.stands_for, batch.pixels)
 
-    def _loss(self, logits: Tensor, helper_logits: Tensor, labels: Tensor, has_context: Tensor) -> Tensor:
-        """Cross-entropy of the pixels and of the helper. A label that allows several classes rewards their sum."""
-        if logits.shape[-1] * 4 < labels.shape[-1]:
-            logits = functional.interpolate(logits, size=labels.shape[-1] // 4, mode="bilinear")
-        stride = labels.shape[-1] // logits.shape[-1]
-        allowed = self.allowed[labels[:, stride // 2 :: stride, stride // 2 :: stride].long()]
-        known = allowed.any(dim=-1)
-        log_chances = logits.permute(0, 2, 3, 1).log_softmax(dim=-1)
-        missed = -log_chances.masked_fill(~allowed, -1e4).logsumexp(dim=-1)
-        per_pixel = torch.lerp(missed, -log_chances.mean(dim=-1), _LABEL_SMOOTHING)
-        pixel_loss = (per_pixel * known).sum() / known.sum().clamp(min=1)
+    def _check_is_due(self) -> bool:
+        record, schedule = self.record, self._schedule
+        if schedule.sampling == "plain":
+            due = record.step % self._batches.epoch_steps == 0
+        else:
+            due = (
+                record.fraction * (_CHECKS_FOR_STOPPING if schedule.patience else _CHECKS_FOR_A_CURVE)
+                >= record.checks + 1
+            )
+        return bool(len(self._validated)) and (due or (record.fraction >= 1 and bool(self._best)))
 
-        counts = (allowed & (allowed.sum(dim=-1, keepdim=True) == 1)).sum(dim=(1, 2)) * has_context[:, None]
-        helper_loss = functional.cross_entropy(helper_logits, counts / counts.sum(dim=1, keepdim=True).clamp(min=1))
-        return torch.lerp(pixel_loss, helper_loss, self.schedule.helper_weight)
+    def _check(self, deadline: float) -> dict[str, float]:
+        """Where it decides when to stop, with the whole context. For a curve alone, with what is at hand."""
+        record, stopping = self.record, bool(self._schedule.patience)
+        if stopping:
+            self._refill(self._validated, deadline)
+        losses, confusions = zip(*map(self._trainer.check, self._chunks(self._validated)), strict=True)
+        loss = float(np.mean(losses))
+        record.checks += 1
+        if stopping:
+            record.checks_since_best += 1
+            if loss < record.best_loss:
+                record.best_loss, record.checks_since_best = loss, 0
+                self._best = {
+                    key: each.to("cpu", copy=True) for key, each in self._trainer.network.state_dict().items()
+                }
+        scores = Evaluation(list(self._index.names), self._card.class_names, self._allowed, np.stack(confusions))
+        return {"validation loss": loss} | ({"Dice": scores.mean_dice} if scores.pooled_dice else {})
 
 
 def fit(
-    network: MAF, card: Card, slides: Sequence[LabelledSlide], schedule: Schedule, device: Device, monitor: Monitor
-) -> dict[str, float]:
-    """Train `network` in place and leave it on the CPU. Returns what a model's card says of the run."""
-    began = time.monotonic()
-    torch.manual_seed(schedule.seed)
-    names = label_names(slides)
-    allowed = allowed_classes(names, card.class_names, card.aliases)
-    with closing(PatchIndex(slides, names, card, monitor)) as index, ThreadPoolExecutor(1) as reader:
-        area = float((index.shares * allowed.any(axis=1)).sum())
-        if not area:
-            raise TrainingDataError(
-                f"{slides[0].path.parent}: no labelled area lies on the slides. Check that the annotations are theirs."
-            )
-        steps = schedule.steps or int(np.clip(60 * area / schedule.batch_size, 300, 20000))
-        sampler = Sampler(index, allowed, composite_share=schedule.composite_share, seed=schedule.seed)
-        batches = _Batches(sampler, len(index.patches))
-        network.to(device.target, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        use_winograd(network, device)
-        trainer = _Trainer(network, torch.from_numpy(allowed), len(index.patches), schedule, device)
-        started, losses, fraction = time.monotonic(), [], 0.0
-        seconds = max(schedule.max_seconds - (started - began), 1e-3)
+    network: MAF,
+    card: Card,
+    slides: Sequence[LabelledSlide],
+    schedule: Schedule,
+    device: Device,
+    monitor: Monitor,
+    *,
+    validation: Sequence[LabelledSlide] = (),
+    checkpoint: Checkpoint | None = None,
+) -> tuple[dict[str, float | str], Familiar]:
+    """Train `network` in place and leave it on the CPU. Returns what a model's file says of the run and its data.
 
-        def draw_next() -> Future[_Batch]:
-            shrink = 2 if fraction < schedule.crop_share else 1
-            return reader.submit(batches.draw, schedule.batch_size * shrink, card.design.patch_size // shrink)
-
-        upcoming = draw_next()
-        while fraction < 1:
-            batch, upcoming = upcoming.result(), draw_next()
-            losses.append(trainer.step(batch, fraction))
-            fraction = max(len(losses) / steps, (time.monotonic() - started) / seconds)
-            monitor.step(f"Training, loss {np.mean(losses[-50:]):.2f}", min(fraction, 1), 1)
+    `validation` is scored along the way. It affects the weights only if the schedule has a patience.
+    """
+    saved = began = time.monotonic()
+    everything = [*slides, *validation]
+    with closing(PatchIndex(everything, label_names(everything), card, monitor)) as index:
+        run = _Run(network, card, index, len(slides), schedule, device, monitor)
+        if checkpoint:
+            run.resume(checkpoint)
+        try:
+            for _ in run.steps(began + schedule.max_seconds):
+                monitor.check()
+                if checkpoint and time.monotonic() - saved > _SAVE_SECONDS:
+                    run.save(checkpoint)
+                    saved = time.monotonic()
+        except Cancelled:
+            if checkpoint:
+                run.save(checkpoint)
+            raise
+        except torch.OutOfMemoryError as error:
+            raise DeviceError("The GPU has too little memory for this training. Lower --batch-size.") from error
+        familiar = run.familiar()
     network.cpu().eval()
-    return {
-        "steps": len(losses),
-        "batch_size": schedule.batch_size,
-        "learning_rate": schedule.learning_rate,
-        "seed": schedule.seed,
+    facts = {
+        "steps": run.record.step,
+        "stopped_early": run.record.fraction < 1,
+        **{
+            key: getattr(schedule, key)
+            for key in ("batch_size", "optimiser", "learning_rate", "sampling", "helper_weight", "seed")
+        },
         "minutes": round((time.monotonic() - began) / 60, 1),
-        "loss": round(float(np.mean(losses[-50:])), 3),
+        "loss": round(float(np.mean(run.record.losses)), 3),
     }
+    return facts, familiar

@@ -11,6 +11,7 @@ import shapely
 from numpy.typing import NDArray
 from PIL import Image
 
+from vicinity_desktop.annotations.classes import folded
 from vicinity_desktop.errors import TrainingDataError
 
 UNLABELLED = 255
@@ -25,6 +26,19 @@ class Truth(Protocol):
         """As `Slide.read`. Each pixel takes the label at its centre."""
 
 
+class Labels(Protocol):
+    """The labels of one slide, before they are loaded."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def load(self, label_names: Sequence[str], size_px: tuple[int, int]) -> Truth: ...
+
+
+def _centres(start: int, count: int, downsample: float) -> NDArray[np.intp]:
+    return ((np.arange(count) + start + 0.5) * downsample).astype(np.intp)
+
+
 @dataclass(frozen=True)
 class MaskFile:
     path: Path
@@ -33,11 +47,6 @@ class MaskFile:
     @property
     def names(self) -> list[str]:
         return list(self.names_by_value.values())
-
-    def names_present(self) -> set[str]:
-        return {
-            self.names_by_value[value] for value in np.unique(self._values()).tolist() if value in self.names_by_value
-        }
 
     def _values(self) -> NDArray[np.integer]:
         try:
@@ -71,9 +80,7 @@ class _Raster:
     labels: LabelMap
 
     def read(self, x: int, y: int, width: int, height: int, *, downsample: float) -> LabelMap:
-        rows, cols = (
-            ((np.arange(count) + start + 0.5) * downsample).astype(int) for start, count in ((y, height), (x, width))
-        )
+        rows, cols = _centres(y, height, downsample), _centres(x, width, downsample)
         window = self.labels.take(rows, axis=0, mode="clip").take(cols, axis=1, mode="clip")
         window[rows >= self.labels.shape[0]] = window[:, cols >= self.labels.shape[1]] = UNLABELLED
         return window
@@ -87,10 +94,7 @@ class Outlines:
 
     @property
     def names(self) -> list[str]:
-        return [name for _, name in self.polygons if name is not None]
-
-    def names_present(self) -> set[str]:
-        return set(self.names)
+        return list(dict.fromkeys(name for _, name in self.polygons if name is not None))
 
     def load(self, label_names: Sequence[str], size_px: tuple[int, int]) -> Truth:
         # Largest first, so that a region inside another wins.
@@ -115,20 +119,52 @@ class _Vector:
         return labels
 
 
-def _folded(name: str) -> str:
-    return " ".join(name.casefold().split())
+@dataclass(frozen=True, eq=False)
+class Within:
+    """Labels, kept only in some patches of a grid."""
+
+    labels: Labels
+    patches: NDArray[np.bool_]
+    patch_px: float
+
+    @property
+    def names(self) -> list[str]:
+        return self.labels.names
+
+    def load(self, label_names: Sequence[str], size_px: tuple[int, int]) -> Truth:
+        return _Clipped(self.labels.load(label_names, size_px), self)
+
+
+@dataclass(frozen=True)
+class _Clipped:
+    truth: Truth
+    to: Within
+
+    def read(self, x: int, y: int, width: int, height: int, *, downsample: float) -> LabelMap:
+        labels, step = self.truth.read(x, y, width, height, downsample=downsample), downsample / self.to.patch_px
+        kept = self.to.patches.take(_centres(y, height, step), 0, mode="clip").take(
+            _centres(x, width, step), 1, mode="clip"
+        )
+        labels[~kept] = UNLABELLED
+        return labels
+
+
+def _negated(label: str) -> str | None:
+    """X, folded, for "Not X"."""
+    first, _, rest = label.partition(" ")
+    return folded(rest) if first.casefold() == "not" else None
 
 
 def classes_meant(label: str, class_names: Sequence[str], aliases: Mapping[str, str]) -> list[int]:
     """The classes that a label allows: its own, its alias's, or for "Not X" all but X. Empty if it fits none."""
     if label in class_names:
         return [class_names.index(label)]
-    index = {_folded(name): number for number, name in enumerate(class_names)}
-    index = {_folded(alias): index[_folded(name)] for alias, name in aliases.items() if _folded(name) in index} | index
-    name = _folded(label)
+    index = {folded(name): number for number, name in enumerate(class_names)}
+    index = {folded(alias): index[folded(name)] for alias, name in aliases.items() if folded(name) in index} | index
+    name = folded(label)
     if name in index:
         return [index[name]]
-    excluded = index.get(name.removeprefix("not "))
+    excluded = index.get(_negated(label) or "")
     return [] if excluded is None else [number for number in range(len(class_names)) if number != excluded]
 
 
@@ -145,5 +181,4 @@ def allowed_classes(
 def classes_for(label_names: Sequence[str]) -> list[str]:
     """The classes that a set of labels calls for. "Not X" is a class only where X is the one other label."""
     names = list(label_names)
-    negations = {f"not {_folded(name)}" for name in names}
-    return names if len(names) <= 2 else [name for name in names if _folded(name) not in negations]
+    return names if len(names) <= 2 else [name for name in names if _negated(name) not in set(map(folded, names))]

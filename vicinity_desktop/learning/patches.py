@@ -1,6 +1,7 @@
 """The patches of a training set: an index in memory, and pixels read on demand through a bounded cache."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vicinity_desktop.learning.datasets import LabelledSlide
-from vicinity_desktop.learning.labels import Truth
+from vicinity_desktop.learning.labels import UNLABELLED, Truth
 from vicinity_desktop.networks.card import Card
 from vicinity_desktop.progress import Monitor
 from vicinity_desktop.slides.grid import Cell, PatchGrid, read_mirrored
 from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.slides.source import Box, Pixels
+from vicinity_desktop.slides.stain import normaliser
 from vicinity_desktop.slides.tissue import detect_tissue
 
 Layers = NDArray[np.uint8]
@@ -48,15 +51,17 @@ def label_census(truth: Truth, grid: PatchGrid, label_count: int) -> NDArray[np.
 
 
 class PatchIndex:
-    """Labelled patches, and the tissue patches within their reach. One thread at a time may use it."""
+    """Labelled patches, and the tissue patches within their reach. Any thread may use it."""
 
     def __init__(self, slides: Sequence[LabelledSlide], names: Sequence[str], card: Card, monitor: Monitor) -> None:
-        self.slides, self.names, self.design = slides, names, card.design
+        self.slides, self.names, self.design, self._notice = slides, names, card.design, monitor.notice
         self._open = _OpenSlides(_OPEN_SLIDES)
         self._tiles: cachetools.LRUCache[Patch, Layers] = cachetools.LRUCache(_CACHE_BYTES, lambda tile: tile.nbytes)
         self.grids: list[PatchGrid] = []
         self.patches: list[Patch] = []
         self._numbers: list[NDArray[np.int32]] = []
+        self._normalisers: dict[int, Callable[[Pixels], Pixels]] = {}
+        self._lock = threading.Lock()
         shares = []
         for number in range(len(slides)):
             monitor.step("Reading the labels", number, len(slides))
@@ -65,7 +70,10 @@ class PatchIndex:
             census = label_census(truth, grid, len(names))
             labelled = np.asarray(census.any(axis=-1))
             in_reach = cv2.dilate(labelled.view(np.uint8), np.ones((card.design.side,) * 2, np.uint8)) > 0
-            kept = labelled if labelled.all() else labelled | (in_reach & detect_tissue(slide).patches(grid))
+            tissue = labelled if labelled.all() and not card.stain_target else detect_tissue(slide).patches(grid)
+            if card.stain_target:
+                self._normalisers[number] = normaliser(partial(grid.read_patches, slide), tissue, card.stain_target)
+            kept = labelled | (in_reach & tissue)
             numbers = np.full(grid.shape, -1, np.int32)
             numbers[kept] = len(self.patches) + np.arange(kept.sum())
             self._numbers.append(np.pad(numbers, card.design.radius, constant_values=-1))
@@ -74,6 +82,7 @@ class PatchIndex:
             shares.append(census[kept])
         self.shares = np.concatenate(shares)
         """Patches × labels."""
+        self.slide_of = np.array([patch.slide for patch in self.patches], np.intp)
 
     def _opened(self, number: int) -> tuple[Slide, Truth]:
         if number not in self._open:
@@ -87,17 +96,36 @@ class PatchIndex:
         col, row = patch.cell
         return self._numbers[patch.slide][row : row + self.design.side, col : col + self.design.side].copy()
 
+    def seen_from(self, numbers: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The patches that any of these can attend to."""
+        seen = np.zeros(len(self.patches) + 1, bool)  # the last takes the empty slots
+        for number in numbers:
+            seen[np.delete(self.neighbours(self.patches[number]), self.design.side**2 // 2)] = True
+        return np.flatnonzero(seen[:-1])
+
     def tile(self, patch: Patch) -> Layers:
         """A patch's pixels and labels, cut short at the slide's edge."""
-        if patch not in self._tiles:
-            slide, truth = self._opened(patch.slide)
-            grid = self.grids[patch.slide]
-            x, y = (index * grid.patch_size for index in patch.cell)
-            rectangle = x, y, min(grid.patch_size, grid.width - x), min(grid.patch_size, grid.height - y)
-            self._tiles[patch] = np.dstack(
-                [each.read(*rectangle, downsample=grid.downsample) for each in (slide, truth)]
-            )
-        return self._tiles[patch]
+        with self._lock:
+            if patch not in self._tiles:
+                slide, truth = self._opened(patch.slide)
+                grid = self.grids[patch.slide]
+                x, y = (index * grid.patch_size for index in patch.cell)
+                rectangle = x, y, min(grid.patch_size, grid.width - x), min(grid.patch_size, grid.height - y)
+                gaps: list[Box] = []
+                pixels = slide.read(*rectangle, downsample=grid.downsample, gaps=gaps)
+                labels = truth.read(*rectangle, downsample=grid.downsample)
+                if gaps:
+                    labels[:] = UNLABELLED
+                    self._notice(
+                        f"{slide.path}: a damaged patch near x={gaps[0][0]:.0f}, y={gaps[0][1]:.0f} is left out."
+                    )
+                self._tiles[patch] = np.dstack([self._normalisers.get(patch.slide, np.asarray)(pixels), labels])
+            return self._tiles[patch]
+
+    def whole_patch(self, number: int) -> Layers:
+        """As inference cuts it."""
+        patch, size = self.patches[number], self.design.patch_size
+        return self.window(patch.slide, patch.cell[0] * size, patch.cell[1] * size, size)
 
     def window(self, slide: int, x: int, y: int, side: int) -> Layers:
         """Any square in the model's pixels, mirrored past the slide's edge."""

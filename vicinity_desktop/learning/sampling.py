@@ -53,17 +53,18 @@ class _Landscape:
 
 
 class Sampler:
-    def __init__(self, index: PatchIndex, allowed: NDArray[np.bool_], *, composite_share: float, seed: int) -> None:
-        """`allowed` is labels × classes."""
+    def __init__(
+        self, index: PatchIndex, shares: NDArray[np.float32], allowed: NDArray[np.bool_], *, composite_share: float
+    ) -> None:
+        """`shares` is patches × labels, with zeros for what may not be learnt from. `allowed` is labels × classes."""
         self._index, self._composite_share = index, composite_share
-        self._rng = np.random.default_rng(seed)
         slides = [index.slides[patch.slide] for patch in index.patches]
         _, self._groups = np.unique([f"{slide.collection}/{slide.group}" for slide in slides], return_inverse=True)
         _, collections = np.unique([slide.collection for slide in slides], return_inverse=True)
-        self._patches, self._labels = np.nonzero(index.shares * allowed.any(axis=1))
+        self._patches, self._labels = np.nonzero(shares)
         _, classes = np.unique(allowed, axis=0, return_inverse=True)
         self._chances = _balanced(
-            index.shares[self._patches, self._labels],
+            shares[self._patches, self._labels],
             classes[self._labels],
             collections[self._patches],
             self._groups[self._patches],
@@ -74,8 +75,12 @@ class Sampler:
             self._choices_in_group[self._groups[patch]].append(choice)
         self._densities: dict[int, NDArray[np.float64]] = {}
 
-    def sample(self, size: int) -> Sample:
-        """A view `size` px wide, which is at most a patch."""
+    def samples(self, count: int, size: int, rng: np.random.Generator) -> list[Sample]:
+        """Views `size` px wide, which is at most a patch."""
+        self._rng = rng
+        return [self._sample(size) for _ in range(count)]
+
+    def _sample(self, size: int) -> Sample:
         rng = self._rng
         choice = self._choose()
         composite = rng.random() < self._composite_share
@@ -85,12 +90,6 @@ class Sampler:
         defocused = (neighbours >= 0).sum() > 8 and rng.random() < _DEFOCUSED_SHARE
         stands_for = -1 if composite or defocused else self._patches[choice]
         return Sample(augment.defocus(pixels, rng) if defocused else pixels, layers[..., 3], neighbours, stands_for)
-
-    def whole_patch(self, number: int) -> Pixels:
-        """A patch as inference would cut it, in a random stain."""
-        patch, size = self._index.patches[number], self._index.design.patch_size
-        layers = self._index.window(patch.slide, patch.cell[0] * size, patch.cell[1] * size, size)
-        return augment.restain(_pixels(layers), self._rng)
 
     def _choose(self) -> int:
         return int(np.searchsorted(self._cumulative, self._rng.random() * self._cumulative[-1]))

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vicinity_desktop.memory.ellipses import Ellipse, fit_ellipses
-from vicinity_desktop.memory.slide_memory import SCORE_STEP, Scores, SlideMemory
+from vicinity_desktop.memory.slide_memory import SlideMemory
+from vicinity_desktop.memory.teaching import Scores, chances_of
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.grid import Cell, PatchGrid
 
@@ -38,7 +39,7 @@ class PatchAttention:
 
 def class_chances(scores: Scores) -> NDArray[np.float64]:
     """The mean probability of each class over a patch."""
-    chances = np.exp(scores * -SCORE_STEP).mean(axis=(1, 2))
+    chances = chances_of(scores).mean(axis=(1, 2))
     return np.asarray(chances / chances.sum())
 
 

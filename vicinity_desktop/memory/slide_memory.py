@@ -9,46 +9,50 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
+import cachetools
 import numpy as np
 from numpy.typing import NDArray
 
 from vicinity_desktop.errors import StoreError
-from vicinity_desktop.files import cache_folder
+from vicinity_desktop.files import cache_folder, is_damaged_database
+from vicinity_desktop.memory.teaching import PatchFeatures, Scores, TaughtHead
 from vicinity_desktop.slides import tissue
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.slides.source import Box
 from vicinity_desktop.slides.tissue import Tissue
 
-Scores = NDArray[np.uint8]
-"""Classes × side × side, for one patch: minus the logarithm of each probability, in steps of `SCORE_STEP`."""
-SCORE_STEP = 1 / 32
-
-_VERSION = 1
+_VERSION = 2
+_RECIPES_KEPT, _TAUGHT_PATCHES_KEPT = 8, 1024
 _DEFAULT_CAP_GB = 10
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS tissue (id INTEGER PRIMARY KEY, width, height, downsample, bits);
+CREATE TABLE IF NOT EXISTS gaps (x0, y0, x1, y1, PRIMARY KEY (x0, y0, x1, y1));
 CREATE TABLE IF NOT EXISTS embeddings (col, row, vector, PRIMARY KEY (col, row));
+CREATE TABLE IF NOT EXISTS summaries (col, row, vector, PRIMARY KEY (col, row));
 CREATE TABLE IF NOT EXISTS attention (col, row, heads, weights, PRIMARY KEY (col, row));
-CREATE TABLE IF NOT EXISTS scores (head, col, row, classes, steps, PRIMARY KEY (head, col, row));
+CREATE TABLE IF NOT EXISTS scores (col, row, classes, steps, PRIMARY KEY (col, row));
+CREATE TABLE IF NOT EXISTS features (col, row, packed, PRIMARY KEY (col, row));
 CREATE TABLE IF NOT EXISTS outlines (recipe, col, row, shapes, PRIMARY KEY (recipe, col, row));
 """
 
 
-def memory_path(slide: Slide, trunk_digest: str, *, float32: bool = False) -> Path:
-    settings = repr((_VERSION, tissue.VERSION, trunk_digest, slide.require_mpp(), float32))
+def memory_path(slide: Slide, network_digest: str, *, float32: bool = False) -> Path:
+    settings = repr((_VERSION, tissue.VERSION, network_digest, slide.require_mpp(), float32))
     return (
         cache_folder() / "memory" / f"{slide.fingerprint}-{hashlib.sha256(settings.encode()).hexdigest()[:16]}.sqlite"
     )
 
 
 class SlideMemory:
-    """Embeddings and attention belong to the network's trunk; scores and outlines to its `head` as well.
+    """All but the outlines belongs to the network alone. A taught `head` is applied as scores are read.
 
     With no path it lives in RAM. Any thread may use it, and so may several processes.
     """
 
-    def __init__(self, path: Path | None, head: str) -> None:
+    def __init__(self, path: Path | None, head: TaughtHead | None = None) -> None:
         self._path, self._head = path, head
+        self._taught: cachetools.LRUCache[Cell, Scores] = cachetools.LRUCache(_TAUGHT_PATCHES_KEPT)
         self._lock = threading.Lock()
         with self._explained():
             if path:
@@ -57,7 +61,7 @@ class SlideMemory:
             try:
                 self._db = _connect(path)
             except sqlite3.DatabaseError as error:
-                if path is None or not _is_damage(error):
+                if path is None or not is_damaged_database(error):
                     raise
                 _remove(path)
                 self._db = _connect(path)
@@ -67,7 +71,7 @@ class SlideMemory:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            if self._path and isinstance(error, sqlite3.Error) and _is_damage(error):
+            if self._path and is_damaged_database(error):
                 _remove(self._path)
                 raise StoreError(f"{self._path}: the cache was damaged and has been removed. Segment again.") from error
             raise StoreError(
@@ -95,6 +99,20 @@ class SlideMemory:
         with self._transaction() as db:
             db.execute("REPLACE INTO tissue VALUES (0, ?, ?, ?, ?)", values)
 
+    def gaps(self) -> list[Box]:
+        """The parts of the slide that could not be read."""
+        with self._transaction() as db:
+            return db.execute("SELECT * FROM gaps ORDER BY y0, x0").fetchall()
+
+    def put_gaps(self, gaps: Sequence[Box]) -> None:
+        with self._transaction() as db:
+            db.executemany("REPLACE INTO gaps VALUES (?, ?, ?, ?)", gaps)
+
+    def clear(self) -> None:
+        with self._transaction() as db:
+            for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type='table'").fetchall():
+                db.execute(f"DELETE FROM {table}")
+
     def encoded_cells(self) -> set[Cell]:
         with self._transaction() as db:
             return set(db.execute("SELECT col, row FROM embeddings"))
@@ -103,39 +121,85 @@ class SlideMemory:
         rows = (self._one("SELECT vector FROM embeddings WHERE col=? AND row=?", *cell) for cell in cells)
         return np.stack([np.frombuffer(vector, np.float32) for (vector,) in rows])
 
-    def put_embeddings(self, cells: Sequence[Cell], embeddings: NDArray[np.float32]) -> None:
-        rows = [(*cell, vector.tobytes()) for cell, vector in zip(cells, embeddings, strict=True)]
+    def summaries(self, most: int = -1) -> tuple[NDArray[np.intp], NDArray[np.float16]]:
+        """Cells and their summaries: all of them row by row, or `most` from all over the slide."""
+        order = "(col * 7919 + row * 104729) % 1009, " * (most > 0)
         with self._transaction() as db:
-            db.executemany("REPLACE INTO embeddings VALUES (?, ?, ?)", rows)
+            rows = db.execute(
+                f"SELECT col, row, rowid FROM summaries ORDER BY {order}row, col LIMIT ?", (most,)
+            ).fetchall()
+            vectors = b"".join(
+                db.execute("SELECT vector FROM summaries WHERE rowid=?", row[2:]).fetchone()[0] for row in rows
+            )
+        cells = np.array(rows, np.intp).reshape(-1, 3)[:, :2]
+        return cells, np.frombuffer(vectors, np.float16).reshape(len(rows), -1 if rows else 0)
+
+    def put_embeddings(
+        self, cells: Sequence[Cell], embeddings: NDArray[np.float32], summaries: NDArray[np.float16]
+    ) -> None:
+        with self._transaction() as db:
+            db.executemany("REPLACE INTO embeddings VALUES (?, ?, ?)", _rows(cells, embeddings))
+            db.executemany("REPLACE INTO summaries VALUES (?, ?, ?)", _rows(cells, summaries))
 
     def decoded_cells(self) -> set[Cell]:
         with self._transaction() as db:
-            return set(db.execute("SELECT col, row FROM scores WHERE head=?", (self._head,)))
+            return set(db.execute("SELECT col, row FROM scores"))
 
-    def put_results(self, cells: Sequence[Cell], attention: NDArray[np.float32], scores: Scores) -> None:
-        """Attention (N × heads × slots) and scores of some patches, all or none."""
-        maps = [(*cell, len(a), a.astype(np.float16).tobytes()) for cell, a in zip(cells, attention, strict=True)]
-        steps = [(self._head, *cell, len(each), each.tobytes()) for cell, each in zip(cells, scores, strict=True)]
+    def put_results(
+        self, cells: Sequence[Cell], attention: NDArray[np.float32], scores: Scores, features: NDArray[np.uint8]
+    ) -> None:
+        """Attention (N × heads × slots), scores and packed features of some patches, all or none."""
         with self._transaction() as db:
-            db.executemany("REPLACE INTO attention VALUES (?, ?, ?, ?)", maps)
-            db.executemany("REPLACE INTO scores VALUES (?, ?, ?, ?, ?)", steps)
+            db.executemany(
+                "REPLACE INTO attention VALUES (?, ?, ?, ?)",
+                _rows(cells, attention.astype(np.float16), attention.shape[1]),
+            )
+            db.executemany("REPLACE INTO scores VALUES (?, ?, ?, ?)", _rows(cells, scores, scores.shape[1]))
+            db.executemany("REPLACE INTO features VALUES (?, ?, ?)", _rows(cells, features))
 
     def attention(self, cell: Cell) -> NDArray[np.float32] | None:
         """Heads × side × side. Each head sums to 1, or to 0 for a patch with no neighbour."""
         row = self._one("SELECT heads, weights FROM attention WHERE col=? AND row=?", *cell)
         return None if row is None else _squares(np.frombuffer(row[1], np.float16), row[0]).astype(np.float32)
 
-    def scores(self, cell: Cell) -> Scores | None:
-        row = self._one("SELECT classes, steps FROM scores WHERE head=? AND col=? AND row=?", self._head, *cell)
+    def _network_scores(self, cell: Cell) -> Scores | None:
+        row = self._one("SELECT classes, steps FROM scores WHERE col=? AND row=?", *cell)
         return None if row is None else _squares(np.frombuffer(row[1], np.uint8), row[0])
 
+    def for_teaching(self, cell: Cell) -> tuple[Scores, PatchFeatures] | None:
+        """The network's own scores, and the features."""
+        if (scores := self._network_scores(cell)) is None:
+            return None
+        return scores, PatchFeatures(self._one("SELECT packed FROM features WHERE col=? AND row=?", *cell)[0])
+
+    def scores(self, cell: Cell) -> Scores | None:
+        if self._head is None:
+            return self._network_scores(cell)
+        with self._lock:
+            scores = self._taught.get(cell)
+        if scores is None and (stored := self.for_teaching(cell)):
+            scores = self._head.scores(*stored)
+            with self._lock:
+                self._taught[cell] = scores
+        return scores
+
+    def as_taught(self, scores: Scores, packed: NDArray[np.uint8]) -> Scores:
+        """Of a patch that is not stored."""
+        return self._head.scores(scores, PatchFeatures(packed.tobytes())) if self._head else scores
+
     def outlines(self, recipe: str, block: Cell) -> bytes | None:
-        row = self._one("SELECT shapes FROM outlines WHERE recipe=? AND col=? AND row=?", self._head + recipe, *block)
+        row = self._one("SELECT shapes FROM outlines WHERE recipe=? AND col=? AND row=?", recipe, *block)
         return None if row is None else bytes(row[0])
 
     def put_outlines(self, recipe: str, block: Cell, shapes: bytes) -> None:
         with self._transaction() as db:
-            db.execute("REPLACE INTO outlines VALUES (?, ?, ?, ?)", (self._head + recipe, *block, shapes))
+            db.execute("REPLACE INTO outlines VALUES (?, ?, ?, ?)", (recipe, *block, shapes))
+
+    def drop_old_outlines(self) -> None:
+        """Each lesson leaves another set behind."""
+        recent = f"SELECT recipe FROM outlines GROUP BY recipe ORDER BY max(rowid) DESC LIMIT {_RECIPES_KEPT}"
+        with self._transaction() as db:
+            db.execute(f"DELETE FROM outlines WHERE recipe NOT IN ({recent})")
 
     def close(self) -> None:
         with self._lock:
@@ -146,6 +210,10 @@ class SlideMemory:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _rows(cells: Sequence[Cell], arrays: NDArray[Any], *shared: int) -> list[tuple[object, ...]]:
+    return [(*cell, *shared, each.tobytes()) for cell, each in zip(cells, arrays, strict=True)]
 
 
 def _squares(values: NDArray[Any], count: int) -> NDArray[Any]:
@@ -161,10 +229,6 @@ def _connect(path: Path | None) -> sqlite3.Connection:
         db.close()
         raise
     return db
-
-
-def _is_damage(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def _remove(path: Path) -> None:

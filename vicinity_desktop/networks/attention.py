@@ -52,15 +52,32 @@ class NeighbourhoodAttention(nn.Module):
         `neighbours` (B × slots) holds, for each slot, a row of `keys` and `values`, or -1 where there is no patch.
         Scoring every row and then picking the slots is cheaper than gathering keys, since patches share neighbours.
         """
+        weights, attention = self._weigh(queries, torch.einsum("bhd,nhd->bhn", queries, keys), neighbours)
+        return self._context(torch.einsum("bhn,nhd->bhd", weights, values), attention), attention
+
+    def among(self, own: Tensor, others: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
+        """The same from embeddings, for a few patches among very many, as in training.
+
+        The key and value layers are applied to the few, which is the same product in a cheaper order.
+        """
+        heads, normed = self.design.heads, self.norm(others)
+        queries = self.query(self.norm(own)).view(len(own), heads, -1)
+        key, value = (layer.weight.view(heads, self.head_size, -1) for layer in (self.key, self.value))
+        weights, attention = self._weigh(queries, torch.einsum("bhd,hde->bhe", queries, key) @ normed.T, neighbours)
+        return self._context(torch.einsum("bhe,hde->bhd", weights @ normed, value), attention), attention
+
+    def _weigh(self, queries: Tensor, by_row: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
+        """From each query's product with each row's key: the attention by row, and by slot."""
         slots = neighbours.shape[1]
         present = (neighbours >= 0) & (torch.arange(slots, device=neighbours.device) != slots // 2)
         rows = neighbours.clamp(min=0)[:, None].expand(-1, self.design.heads, -1)
-        by_row = torch.einsum("bhd,nhd->bhn", queries, keys)
         logits = (by_row.gather(2, rows) + queries @ self.positions().T).float() / self.head_size**0.5
         attention = logits.masked_fill(~present[:, None], -1e30).softmax(dim=-1) * present[:, None]
-        weights = attention.new_zeros(by_row.shape).scatter_add(2, rows, attention)
-        context = self.out(torch.einsum("bhn,nhd->bhd", weights, values).flatten(1))
-        return context * present.any(dim=1, keepdim=True), attention
+        return attention.new_zeros(by_row.shape).scatter_add(2, rows, attention), attention
+
+    def _context(self, by_head: Tensor, attention: Tensor) -> Tensor:
+        context: Tensor = self.out(by_head.flatten(1))
+        return context * attention.flatten(1).any(dim=1, keepdim=True)
 
 
 def _sinusoids(count: int, size: int, *, longest: float) -> Tensor:

@@ -8,10 +8,10 @@ from vicinity_desktop.networks.attention import NeighbourhoodAttention
 from vicinity_desktop.networks.card import Design
 
 Features = dict[int, Tensor]
-"""The encoder's maps that the decoder reads, by depth; each B × channels × height × width."""
+"""The encoder's maps, by depth; each B × channels × height × width."""
 
 _IMAGENET_MEAN, _IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-_DEEPEST = 5
+DEEPEST = 5
 _DEPTHS_READ = {"unet": (1, 2, 3, 4, 5), "deeplabv3": (5,), "deeplabv3plus": (2, 5)}
 
 
@@ -40,6 +40,7 @@ class MAF(nn.Module):
     def __init__(self, design: Design, class_count: int) -> None:
         super().__init__()
         self.design = design
+        self.depths_read = _DEPTHS_READ[design.architecture]
         options = {} if design.architecture == "unet" else {"encoder_output_stride": design.output_stride}
         base = smp.create_model(design.architecture, design.encoder, None, classes=class_count, **options)
         channels = base.encoder.out_channels[-1]
@@ -58,15 +59,16 @@ class MAF(nn.Module):
         return pixels.float().sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
 
     def encode(self, images: Tensor) -> tuple[Features, Tensor]:
-        """The decoder's maps, and the average of the deepest (B × C), which `embed` takes."""
-        maps = self.encoder(images)
-        features = {depth: maps[depth] for depth in _DEPTHS_READ[self.design.architecture]}
-        return features, features[_DEEPEST].mean(dim=(2, 3), dtype=torch.float32)
+        """The maps, and the average of the deepest (B × C), which `embed` takes."""
+        features = dict(enumerate(self.encoder(images)[1:], start=1))
+        return features, features[DEEPEST].mean(dim=(2, 3), dtype=torch.float32)
 
     def decode(self, features: Features, context: Tensor) -> Tensor:
         """Logits, B × classes × height × width at the decoder's stride."""
-        fused = features | {_DEEPEST: self.fusion(features[_DEEPEST], context)}
+        return self.decode_fused(features | {DEEPEST: self.fusion(features[DEEPEST], context)})
+
+    def decode_fused(self, fused: Features) -> Tensor:
         # U-Net reads the input's size and nothing else of it.
-        no_image = context.new_empty(0, 0, self.design.patch_size, self.design.patch_size)
-        logits: Tensor = self.head(self.decoder([fused.get(depth, no_image) for depth in range(_DEEPEST + 1)]))
+        no_image = fused[DEEPEST].new_empty(0, 0, self.design.patch_size, self.design.patch_size)
+        logits: Tensor = self.head(self.decoder([fused.get(depth, no_image) for depth in range(DEEPEST + 1)]))
         return logits

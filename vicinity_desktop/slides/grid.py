@@ -9,12 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vicinity_desktop.slides.slide import Slide
-from vicinity_desktop.slides.source import Pixels
+from vicinity_desktop.slides.source import Box, Pixels
 
 Cell = tuple[int, int]
 """Column and row in a grid."""
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +47,12 @@ class PatchGrid:
         col, row = cell
         return col * self.patch_px, row * self.patch_px, (col + 1) * self.patch_px, (row + 1) * self.patch_px
 
-    def read_patches(self, slide: Slide, cells: list[Cell]) -> Pixels:
-        """N × size × size × 3, from one read of the rectangle around `cells`."""
+    def read_patches(self, slide: Slide, cells: list[Cell], gaps: list[Box] | None = None) -> Pixels:
+        """N × size × size × 3, from one read of the rectangle around `cells`. Damage is blank, and goes to `gaps`."""
         size = self.patch_size
         corners = np.array(cells) * size
         (x, y), (width, height) = corners.min(axis=0), np.ptp(corners, axis=0) + size
-        read = partial(slide.read, downsample=self.downsample)
+        read = partial(slide.read, downsample=self.downsample, gaps=[] if gaps is None else gaps)
         pixels = read_mirrored(read, (self.width, self.height), int(x), int(y), int(width), int(height))
         return np.stack([pixels[top : top + size, left : left + size] for left, top in corners - (x, y)])
 

@@ -2,16 +2,18 @@
 
 import io
 import math
+import os
 import threading
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from PIL import Image, ImageCms
 
-from vicinity_desktop.errors import MissingResolutionError, SlideError
+from vicinity_desktop.errors import DamagedPixelsError, MissingResolutionError, SlideError
 from vicinity_desktop.slides.formats import fingerprint, open_source
-from vicinity_desktop.slides.source import Pixels
+from vicinity_desktop.slides.source import Box, Pixels
 
 PLAUSIBLE_MPP = (0.05, 10.0)
 """From a 100× objective to a 1× one. Printers' and screens' dots per inch lie far outside."""
@@ -20,6 +22,7 @@ STATED_MPP = (0.01, 100.0)
 
 _LEVEL_TOLERANCE = 1.01
 _LARGEST_READ_PIXELS = 1 << 24
+_SMALLEST_GAP_PX, _MOST_GAPS_A_READ = 96, 4000
 
 
 class Slide:
@@ -31,13 +34,21 @@ class Slide:
         if mpp is not None:
             self.state_mpp(mpp)
         self._source, self.metadata = open_source(self.path)
-        self.fingerprint = fingerprint(self.path, self.metadata)
         x, y, self.width_px, self.height_px = self.metadata.bounds_px
         self.offset_px = (x, y)
         self._to_srgb = _srgb_transform(self.metadata.icc_profile)
         self._idle = threading.Condition()
         self._readers = 0
         self._closed = False
+
+    @cached_property
+    def fingerprint(self) -> str:
+        try:
+            return fingerprint(self.path, self.metadata)
+        except OSError as error:
+            raise SlideError(
+                f"{self.path}: cannot be read ({error.strerror}). Check that its drive is connected."
+            ) from error
 
     @property
     def downsamples(self) -> list[float]:
@@ -78,33 +89,73 @@ class Slide:
         """Width and height of the whole slide at a scale."""
         return max(1, round(self.width_px / downsample)), max(1, round(self.height_px / downsample))
 
-    def read(self, x: int, y: int, width: int, height: int, *, downsample: float = 1) -> Pixels:
+    def read(
+        self, x: int, y: int, width: int, height: int, *, downsample: float = 1, gaps: list[Box] | None = None
+    ) -> Pixels:
         """sRGB pixels of a rectangle of the slide as scaled down by `downsample`, in that scale's coordinates.
 
         Pixel (i, j) covers level-0 pixels from (i, j) × downsample, whichever rectangle it is read in.
-        Outside the slide is background.
+        Outside the slide is background. Given `gaps`, so is a damaged part, whose level-0 bounds are added to them.
         """
         full_width, full_height = self.size_at(downsample)
         left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, full_width), min(y + height, full_height)
         if (right - left, bottom - top) == (width, height):
-            return self._guarded_read(x, y, width, height, downsample)
+            return self._read_around_damage(x, y, width, height, downsample, gaps)
         pixels = np.full((height, width, 3), self.metadata.background, np.uint8)
         if left < right and top < bottom:
-            inside = self._guarded_read(left, top, right - left, bottom - top, downsample)
+            inside = self._read_around_damage(left, top, right - left, bottom - top, downsample, gaps)
             pixels[top - y : bottom - y, left - x : right - x] = inside
         return pixels
 
     def thumbnail(self, longest_px: int) -> Pixels:
         downsample = max(self.width_px, self.height_px) / longest_px
-        return self.read(0, 0, *self.size_at(downsample), downsample=downsample)
+        return self.read(0, 0, *self.size_at(downsample), downsample=downsample, gaps=[])
 
-    def _guarded_read(self, x: int, y: int, width: int, height: int, downsample: float) -> Pixels:
+    def _read_around_damage(
+        self, x: int, y: int, width: int, height: int, downsample: float, gaps: list[Box] | None
+    ) -> Pixels:
+        if gaps is None:
+            return self._guarded_read(x, y, width, height, downsample, self._level_for(downsample))
+        pixels, found = np.empty((height, width, 3), np.uint8), list[Box]()
+        parts = [((x, y, width, height), self._level_for(downsample))]
+        while parts:
+            (left, top, across, down), level = part = parts.pop()
+            place = pixels[top - y : top - y + down, left - x : left - x + across]
+            try:
+                read = self._guarded_read(*part[0], downsample, level)
+                if read.shape == pixels.shape:
+                    return read
+                place[:] = read
+            except DamagedPixelsError:
+                if max(across, down) > max(1, _SMALLEST_GAP_PX * self.downsamples[level] / downsample):
+                    parts += [(half, level) for half in _halves(*part[0])]
+                elif level:  # a finer level may be whole here
+                    parts.append((part[0], level - 1))
+                elif len(found) < _MOST_GAPS_A_READ:
+                    place[:] = self.metadata.background
+                    found.append(
+                        (left * downsample, top * downsample, (left + across) * downsample, (top + down) * downsample)
+                    )
+                else:
+                    raise
+        gaps += found
+        return pixels
+
+    def _level_for(self, downsample: float) -> int:
+        return max(
+            (i for i, factor in enumerate(self.downsamples) if factor <= downsample * _LEVEL_TOLERANCE), default=0
+        )
+
+    def _guarded_read(self, x: int, y: int, width: int, height: int, downsample: float, level: int) -> Pixels:
         with self._idle:
             self._readers += 1
         try:
-            return np.ascontiguousarray(self._resample(x, y, width, height, downsample))
+            return np.ascontiguousarray(self._resample(x, y, width, height, downsample, level))
         except Exception as error:  # each decoder has errors of its own
-            raise SlideError(
+            lost = (
+                self._closed or isinstance(error, OSError | EOFError | MemoryError) or not os.access(self.path, os.R_OK)
+            )
+            raise (SlideError if lost else DamagedPixelsError)(
                 f"{self.path}: the pixels near x={x * downsample:.0f}, y={y * downsample:.0f} cannot be read "
                 f"({error}). Check that its drive is connected, or copy it again from its source."
             ) from error
@@ -113,19 +164,14 @@ class Slide:
                 self._readers -= 1
                 self._idle.notify_all()
 
-    def _resample(self, x: int, y: int, width: int, height: int, downsample: float) -> Pixels:
+    def _resample(self, x: int, y: int, width: int, height: int, downsample: float, level: int) -> Pixels:
         if self._closed:
             raise ValueError("the slide was closed")
-        fine_enough = [i for i, factor in enumerate(self.downsamples) if factor <= downsample * _LEVEL_TOLERANCE]
-        level = max(fine_enough, default=0)
         level_x, level_y = self._source.downsamples[level]
         step = downsample / level_x
         if width * height * step**2 > _LARGEST_READ_PIXELS and max(width, height) > 1:
-            if width > height:
-                halves = [(x, y, width // 2, height), (x + width // 2, y, width - width // 2, height)]
-            else:
-                halves = [(x, y, width, height // 2), (x, y + height // 2, width, height - height // 2)]
-            return np.concatenate([self._resample(*half, downsample) for half in halves], axis=int(width > height))
+            halves = [self._resample(*half, downsample, level) for half in _halves(x, y, width, height)]
+            return np.concatenate(halves, axis=int(width > height))
 
         box = np.array([x, y, x + width, y + height], float) * downsample + np.tile(self.offset_px, 2)
         box /= (level_x, level_y) * 2
@@ -166,6 +212,19 @@ class Slide:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def describe_gaps(slide: Slide, gaps: list[Box]) -> str:
+    return (
+        f"{slide.path}: the pixels near x={gaps[0][0]:.0f}, y={gaps[0][1]:.0f} are damaged and cannot be read. "
+        "Damaged parts are left blank, and get no outlines. Copy the slide again from its source."
+    )
+
+
+def _halves(x: int, y: int, width: int, height: int) -> list[tuple[int, int, int, int]]:
+    if width > height:
+        return [(x, y, width // 2, height), (x + width // 2, y, width - width // 2, height)]
+    return [(x, y, width, height // 2), (x, y + height // 2, width, height - height // 2)]
 
 
 def _srgb_transform(profile: bytes | None) -> ImageCms.ImageCmsTransform | None:

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Pixels = NDArray[np.uint8]
 """Height × width × RGB."""
 
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
 Color = tuple[int, int, int]
 WHITE: Color = (255, 255, 255)
 

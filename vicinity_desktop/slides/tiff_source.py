@@ -130,7 +130,7 @@ class TiffSource:
                     self._file.filehandle.seek(page.dataoffsets[index])
                     data = self._file.filehandle.read(page.databytecounts[index])
                 if len(data) < page.databytecounts[index]:
-                    raise ValueError("the file is cut short")
+                    raise EOFError("the file is cut short")
                 planes.append(page.keyframe.decode(data, index, jpegtables=page.jpegtables)[0][0])
         return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=-1)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.grid import PatchGrid
 from vicinity_desktop.slides.slide import Slide
-from vicinity_desktop.slides.source import Pixels
+from vicinity_desktop.slides.source import Box, Pixels
 
 VERSION = 1
 """Raise it whenever the result changes: the slide memory is keyed by it."""
@@ -48,14 +48,17 @@ class Tissue:
         return np.asarray(inside > 0)
 
 
-def detect_tissue(slide: Slide, monitor: Monitor = UNWATCHED) -> Tissue:
+def detect_tissue(slide: Slide, monitor: Monitor = UNWATCHED, gaps: list[Box] | None = None) -> Tissue:
+    """Damaged parts count as glass, and are added to `gaps`."""
     mpp = slide.require_mpp()
     downsample = max(_OVERVIEW_MPP / mpp, math.sqrt(slide.width_px * slide.height_px / _OVERVIEW_PIXELS))
     width, height = slide.size_at(downsample)
     overview = np.empty((height, width, 3), np.uint8)
     for top in range(0, height, 256):
         monitor.step("Finding the tissue", top, height)
-        overview[top : top + 256] = slide.read(0, top, width, min(256, height - top), downsample=downsample)
+        overview[top : top + 256] = slide.read(
+            0, top, width, min(256, height - top), downsample=downsample, gaps=[] if gaps is None else gaps
+        )
     return Tissue(tissue_mask(overview, mpp * downsample), downsample)
 
 

@@ -20,7 +20,7 @@ from vicinity_desktop.gui.view import heatmap
 from vicinity_desktop.gui.view.camera import Point
 from vicinity_desktop.gui.workspace import Workspace
 from vicinity_desktop.memory.attention import AttentionMaps, PatchAttention, class_chances
-from vicinity_desktop.memory.slide_memory import Scores
+from vicinity_desktop.memory.teaching import Scores
 from vicinity_desktop.networks.card import Card
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.slide import Slide

@@ -67,7 +67,7 @@ class StatusBar(QStatusBar):
 
     def _show_device(self) -> None:
         segmenter, chosen = self._segmenting.segmenter, self._segmenting.device
-        self.device.setText((segmenter and segmenter.device_label) or DEVICE_NAMES.get(chosen, chosen))
+        self.device.setText((segmenter and segmenter.network.device_label) or DEVICE_NAMES.get(chosen, chosen))
 
     def _show_progress(self, now: Progress | None) -> None:
         for widget in (self.stage, self.bar, self.cancel):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from PySide6.QtCore import QPointF
 from PySide6.QtGui import QTransform
 
-from vicinity_desktop.slides.grid import Box
 from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.slides.source import Box
 
 Point = tuple[float, float]
 """In slide pixels."""

@@ -14,7 +14,8 @@ from vicinity_desktop.gui.segmenting import Segmenting
 from vicinity_desktop.gui.view.canvas import Canvas
 from vicinity_desktop.gui.view.instruments import caption
 from vicinity_desktop.memory.ellipses import Ellipse
-from vicinity_desktop.slides.grid import Box, Cell
+from vicinity_desktop.slides.grid import Cell
+from vicinity_desktop.slides.source import Box
 
 LONG_REACH, SHORT_REACH = (225, 30, 30, 255), (20, 70, 230, 255)
 _HALO = (255, 255, 255, 255)

@@ -17,7 +17,8 @@ from vicinity_desktop.gui.session import Session, Snapshot
 from vicinity_desktop.gui.theme import image_of
 from vicinity_desktop.gui.view.camera import Camera
 from vicinity_desktop.gui.view.tiles import SIDE, Address, Tile, TileCache, visible
-from vicinity_desktop.slides.grid import Box, Cell
+from vicinity_desktop.slides.grid import Cell
+from vicinity_desktop.slides.source import Box
 
 SETTLE_MS = 60
 """While a zoom goes on, the tiles of an earlier scale are stretched."""

@@ -4,14 +4,18 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from PySide6.QtCore import QRect, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QImage, QPainter
 
+from vicinity_desktop.errors import SlideError
 from vicinity_desktop.gui.jobs import OnError
 from vicinity_desktop.gui.session import Session
 from vicinity_desktop.gui.theme import image_of
 from vicinity_desktop.gui.view.camera import Camera
 from vicinity_desktop.gui.view.tiles import SIDE, Address, Tile, TileCache, visible
+from vicinity_desktop.slides.slide import describe_gaps
+from vicinity_desktop.slides.source import Box
 
 _CACHE_BYTES = 384 << 20
 _OVERVIEW_PX = 512
@@ -32,7 +36,16 @@ class SlideLayer:
         """Whether the last frame lacked no tile."""
 
     def _read(self, address: Address) -> Tile:
-        pixels = self._slide.read(address.col * SIDE, address.row * SIDE, SIDE, SIDE, downsample=address.downsample)
+        gaps: list[Box] = []
+        x, y = address.col * SIDE, address.row * SIDE
+        pixels = self._slide.read(x, y, SIDE, SIDE, downsample=address.downsample, gaps=gaps)
+        for left, top, right, bottom in (
+            (np.array(gaps).reshape(-1, 4) / address.downsample - (x, y) * 2).round().astype(int)
+        ):
+            hatching = np.add.outer(np.arange(top, bottom), np.arange(left, right)) % 8 < 2
+            pixels[top:bottom, left:right][hatching] = 128
+        if gaps:
+            self._worker.post(lambda: self._on_error(SlideError(describe_gaps(self._slide, gaps))))
         return Tile(image_of(pixels))
 
     def paint(self, painter: QPainter, camera: Camera) -> None:

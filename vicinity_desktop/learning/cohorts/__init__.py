@@ -1,0 +1,1 @@
+"""Slide classification from a diagnosis for each slide."""

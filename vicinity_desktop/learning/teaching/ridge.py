@@ -1,0 +1,99 @@
+"""Fits a taught head: ridge regression on the examples, then on what it makes of the unlabelled tissue."""
+
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vicinity_desktop.memory.teaching import COARSE, COARSE_PARTS, FINE, FINE_PARTS, Floats, TaughtHead
+
+Labels = NDArray[np.intp]
+
+_PENALTY = 0.007
+_ROUNDS = 3
+_POOL_WEIGHT = 1.0
+_CORRECTED_SHARE = 0.04
+
+
+def fit_head(
+    examples: Floats, labels: Labels, pool: Floats, *, class_of: Labels | None, class_count: int
+) -> TaughtHead:
+    """`class_of` gives the taught model's class for each of the network's. With None, only drawn classes remain."""
+    chances = examples[:, FINE + COARSE :]
+    kept = np.zeros((class_count, chances.shape[1]), np.float32)
+    contenders, weights = np.unique(labels), np.ones(len(labels), np.float32)
+    centre, scaling = _conditioning(np.concatenate([pool, examples[:: 1 + len(examples) // 256]]))
+    guesses = None
+    if class_of is not None:
+        wrong = class_of[chances.argmax(axis=1)] != labels
+        corrected = _corrected(chances[wrong], labels[wrong], class_of)
+        kept[class_of[~corrected], np.flatnonzero(~corrected)] = 1
+        contenders = np.union1d(contenders, class_of[corrected])
+        # What the network has wrong counts for as much as all that was merely confirmed.
+        weights = _balanced(2 * labels + wrong, weights)
+        called = class_of[pool[:, FINE + COARSE :].argmax(axis=1)]
+        pool = pool[np.isin(called, contenders)]
+        guesses = np.searchsorted(contenders, called[np.isin(called, contenders)])
+    known, unknown = (
+        np.hstack([(each - centre) @ scaling, np.full((len(each), 1), 10)], dtype=np.float32)
+        for each in (examples, pool)
+    )
+    targets = np.eye(len(contenders), dtype=np.float32)
+    gram, moments = _normal_equations(
+        known, targets[np.searchsorted(contenders, labels)], _balanced(labels, weights) / np.float32(len(contenders))
+    )
+    gram += _PENALTY * np.eye(len(gram))
+
+    def solve(guesses: Labels | None, sureness: Floats) -> Floats:
+        if guesses is None or not len(guesses):
+            return np.linalg.solve(gram, moments).astype(np.float32)
+        more = _normal_equations(
+            unknown,
+            targets[guesses],
+            _balanced(guesses, sureness, least=8) * np.float32(_POOL_WEIGHT / len(contenders)),
+        )
+        return np.linalg.solve(gram + more[0], moments + more[1]).astype(np.float32)
+
+    solution = solve(guesses, np.ones(len(pool), np.float32))
+    for _ in range(_ROUNDS if len(contenders) > 1 else 0):
+        shares = unknown @ solution
+        solution = solve(shares.argmax(axis=1), np.ptp(np.sort(shares)[:, -2:], axis=1).clip(max=0.5) * 2)
+    slopes = scaling @ solution[:-1]
+    weights = np.vstack([slopes, 10 * solution[-1] - centre @ slopes]).T
+    return TaughtHead(np.ascontiguousarray(weights, np.float32), contenders.astype(np.int64), kept)
+
+
+def _corrected(chances: Floats, labels: Labels, class_of: Labels) -> NDArray[np.bool_]:
+    """Which of the network's classes were overruled, from its chances where a person said otherwise."""
+    corrected = np.zeros(len(class_of), bool)
+    for label in np.unique(labels):
+        corrected |= (chances[labels == label].mean(axis=0) >= _CORRECTED_SHARE) & (class_of != label)
+    corrected[np.bincount(chances.argmax(axis=1), minlength=len(class_of)) >= 16] = True
+    return corrected
+
+
+def _balanced(kinds: Labels, weights: Floats, *, least: float = 0) -> Floats:
+    """The same weights, with each kind's adding up to 1, or to less if they add up to under `least`."""
+    return np.asarray(weights / np.maximum(np.bincount(kinds, weights), least or 1e-9)[kinds], np.float32)
+
+
+def _normal_equations(
+    inputs: Floats, targets: Floats, weights: Floats
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    roots = np.sqrt(weights)[:, None]
+    weighted = inputs * roots
+    return (weighted.T @ weighted).astype(np.float64), (weighted.T @ (targets * roots)).astype(np.float64)
+
+
+def _conditioning(samples: Floats) -> tuple[Floats, Floats]:
+    """A centre and a matrix that give each depth the same say, and half whiten it."""
+    centre, width = samples.mean(axis=0), samples.shape[1]
+    covariance, scaling = np.cov(samples, rowvar=False, bias=True), np.zeros((width, width), np.float32)
+    edges = [0, *itertools.accumulate((*FINE_PARTS, *COARSE_PARTS)), width]
+    for start, stop in itertools.pairwise(edges):
+        variances, axes = np.linalg.eigh(covariance[start:stop, start:stop])
+        gains = (variances.clip(min=0) + 0.02 * variances.mean() + 1e-9) ** -0.25
+        # The network's chances may hardly vary on a slide, and their noise must not be blown up.
+        total = (variances * gains**2).sum() + (0.1 if stop == width else 1e-6)
+        scaling[start:stop, start:stop] = axes * gains / np.sqrt(total * (len(edges) - 1))
+    return centre, scaling
