@@ -1,6 +1,8 @@
 """Work shared among the processor's cores."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -25,3 +27,9 @@ def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[
         yield from pool.map(function, items)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def give_back_memory() -> None:
+    """glibc keeps what each worker thread has freed for that thread, even after it has ended."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -57,7 +57,7 @@ def test_a_run_can_be_left_at_any_time(new_window, slide_path, halves_path, how)
     user.click((300, 200))
     user.until(Held.started.is_set)
     if how == "cancel":
-        user.window.status.cancel.click()
+        user.window.status.run.cancel.click()
     elif how == "switch":
         assert set(user.open(halves_path).areas.values()) == {240_000}
     else:

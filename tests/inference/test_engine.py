@@ -51,7 +51,9 @@ def reads(monkeypatch):
 
 
 def outlines(tiles):
-    return {name: shapely.normalize(shapely.MultiPolygon(parts)) for name, parts in join_tiles(tiles).items()}
+    tiles = list(tiles)
+    names = {name for tile in tiles for name in tile.outlines}
+    return {name: shapely.normalize(shapely.MultiPolygon(list(join_tiles(tiles, name)))) for name in names}
 
 
 def plain_logits(network, patches):

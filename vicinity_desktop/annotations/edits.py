@@ -11,6 +11,7 @@ from vicinity_desktop.annotations.classes import TissueClass
 from vicinity_desktop.annotations.content import Picked
 from vicinity_desktop.annotations.draft import ERASED, Draft, Shapes
 from vicinity_desktop.annotations.pieces import cell_at, cut
+from vicinity_desktop.annotations.proposals import sheet
 from vicinity_desktop.annotations.regions import Identity, Region, State, new_id
 from vicinity_desktop.annotations.shapes import SNAP_PX, on_whole_pixels, polygons_of, tidy, union
 from vicinity_desktop.annotations.store import MARKS
@@ -75,6 +76,14 @@ def erase(
     else:
         draft.clear("person", shapes, lambda other: other != ERASED and _gives_way(other, hidden))
         draft.add(ERASED, shapes)
+
+
+def propose(draft: Draft, shape: shapely.Geometry, tissue: TissueClass, model: str) -> None:
+    """An area becomes a proposal, in place of those that were there."""
+    shapes = cut(on_whole_pixels(shape))
+    draft.add_classes([tissue])
+    draft.clear("model", shapes, snap=SNAP_PX)
+    draft.add(sheet(tissue.name, model), shapes)
 
 
 def restore_erased(draft: Draft, box: Box) -> None:

@@ -1,15 +1,18 @@
 """A model's outlines: tiles as they are traced, and the whole regions that they add up to."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import shapely
 
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
-from vicinity_desktop.annotations.shapes import polygons_of, tidy, without_straight_vertices
+from vicinity_desktop.annotations.shapes import NOTHING, polygons_of, tidy, without_straight_vertices
 from vicinity_desktop.workers import in_parallel
+
+_REGIONS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -26,58 +29,66 @@ class Tile:
         return Tile(frame, {name: shape for name, shape in clipped.items() if not shape.is_empty}, self.final)
 
 
-def join_tiles(tiles: Iterable[Tile]) -> dict[str, list[shapely.Polygon]]:
-    """Each class's polygons, merged across tiles."""
-    whole: dict[str, list[shapely.Polygon]] = defaultdict(list)
-    cut: dict[str, list[shapely.Polygon]] = defaultdict(list)
+def join_tiles(tiles: Sequence[Tile], name: str) -> Iterator[shapely.Polygon]:
+    """One class's polygons, merged across tiles.
+
+    Holes away from a tile's rim cannot change, and are most of the outline, so they are left out of the merging.
+    """
+    shells, holes = [], []
     for tile in tiles:
-        rim = tile.frame.boundary
+        polygons, rim = polygons_of(tile.outlines.get(name, NOTHING)), tile.frame.boundary
         shapely.prepare(rim)
-        for name, shape in tile.outlines.items():
-            polygons = polygons_of(shape)
-            at_rim = shapely.intersects(rim, polygons)
-            whole[name] += list(polygons[~at_rim])
-            cut[name] += list(polygons[at_rim])
-    merged = in_parallel(shapely.disjoint_subset_union_all, list(cut.values()))
-    return {name: [*whole[name], *polygons_of(shape)] for name, shape in zip(cut, merged, strict=True)}
+        at_rim = shapely.intersects(rim, polygons)
+        yield from polygons[~at_rim]
+        for polygon in polygons[at_rim]:
+            rings = shapely.get_rings(polygon)
+            inner = ~shapely.intersects(rim, rings)
+            inner[0] = False
+            shells.append(shapely.Polygon(rings[0], rings[1:][~inner[1:]]) if inner.any() else polygon)
+            if inner.any():
+                holes.append((polygon.point_on_surface(), rings[inner]))
+    merged = polygons_of(shapely.disjoint_subset_union_all(shells))
+    del shells
+    inside = shapely.STRtree([point for point, _ in holes])
+    for polygon in merged:
+        own = [ring for number in inside.query(polygon, "contains") for ring in holes[number][1]]
+        yield shapely.Polygon(polygon.exterior, [*polygon.interiors, *own]) if own else polygon
 
 
 def mend_seams(tiles: Sequence[Tile], smallest_px2: float) -> list[Tile]:
     """The tiles that change once specks on their seams join their surroundings. A tile alone cannot tell a speck."""
-    parts = [
-        (number, name, polygon)
-        for number, tile in enumerate(tiles)
-        for name, shape in tile.outlines.items()
-        for polygon in shapely.get_parts(shape)
-    ]
-    if not parts:
-        return []
-    numbers, names, polygons = (np.array(column, object) for column in zip(*parts, strict=True))
-    sizes = shapely.area(polygons)
-    small = np.flatnonzero(sizes < smallest_px2)
-    others, touching = shapely.STRtree(polygons[small]).query(polygons, "intersects")
-    same = names[others] == names[small[touching]]
-    is_speck = np.bincount(touching[same], sizes[others[same]], len(small)) < smallest_px2
-    mended: dict[int, dict[str, shapely.Geometry]] = {}
-    for speck in small[is_speck]:
-        outlines = mended.setdefault(numbers[speck], dict(tiles[numbers[speck]].outlines))
-        outlines[names[speck]] = tidy(outlines[names[speck]] - polygons[speck])
-        shared = {name: (polygons[speck].boundary & shape.boundary).length for name, shape in outlines.items()}
-        if shared[host := max(shared, key=lambda name: shared[name])]:
-            outlines[host] = tidy(outlines[host] | polygons[speck])
-    return [
-        replace(tiles[number], outlines={name: shape for name, shape in outlines.items() if not shape.is_empty})
-        for number, outlines in mended.items()
-    ]
+    frames = shapely.STRtree([tile.frame for tile in tiles])
+
+    def mended(tile: Tile) -> Tile | None:
+        outlines = dict(tile.outlines)
+        parts_of = cache(lambda number, name: shapely.get_parts(tiles[number].outlines.get(name, NOTHING)))
+        for name, shape in tile.outlines.items():
+            polygons = shapely.get_parts(shape)
+            for speck in polygons[shapely.area(polygons) < smallest_px2]:
+                near = np.concatenate([parts_of(number, name) for number in frames.query(speck)])
+                shapely.prepare(speck)
+                if shapely.area(near[shapely.intersects(speck, near)]).sum() >= smallest_px2:
+                    continue
+                outlines[name] = tidy(outlines[name] - speck)
+                shared = {other: (speck.boundary & each.boundary).length for other, each in outlines.items()}
+                if shared[host := max(shared, key=lambda other: shared[other])]:
+                    outlines[host] = tidy(outlines[host] | speck)
+        if all(outlines[name] is shape for name, shape in tile.outlines.items()):
+            return None
+        return replace(tile, outlines={name: shape for name, shape in outlines.items() if not shape.is_empty})
+
+    return [tile for tile in in_parallel(mended, tiles) if tile]
 
 
-def proposed_regions(tiles: Iterable[Tile], *, slide: str, model: str) -> list[Region]:
-    """One region for each connected area. `slide` is the slide's fingerprint and `model` the model's label."""
-    return [
-        region
-        for name, polygons in join_tiles(tiles).items()
-        for region in separate(sheet(name, model), polygons, slide=slide)
-    ]
+def proposed_regions(tiles: Sequence[Tile], *, slide: str, model: str) -> Iterator[Region]:
+    """One region for each connected area, a few at a time, since all at once may not fit in memory.
+
+    `slide` is the slide's fingerprint and `model` the model's label.
+    """
+    for name in {name for tile in tiles for name in tile.outlines}:
+        polygons = join_tiles(tiles, name)
+        while some := list(itertools.islice(polygons, _REGIONS_AT_ONCE)):
+            yield from separate(sheet(name, model), some, slide=slide)
 
 
 def sheet(class_name: str, model: str) -> Identity:

@@ -22,12 +22,15 @@ class Attention(QObject):
         self.hovered: PatchAttention | None = None
         self.pinned: PatchAttention | None = None
         self._hovered_cell: Cell | None = None
+        self._opening = False
         self._worker: Worker | None = None
         self._hovering: Latest[PatchAttention | None] | None = None
         workspace.opened.connect(self._on_opened)
         workspace.resolution_changed.connect(self._reset)
         segmenting.model_changed.connect(self._reset)
+        segmenting.taught.connect(self._on_taught)
         segmenting.advanced.connect(self._on_advance)
+        segmenting.progressed.connect(lambda now: None if now or self.maps else self._open_memory())
 
     @property
     def focus(self) -> PatchAttention | None:
@@ -42,13 +45,20 @@ class Attention(QObject):
 
     def _reset(self) -> None:
         self.maps = self.hovered = self._hovered_cell = None
+        self._opening = False
         self._pin(None)
         self.maps_changed.emit()
         self._open_memory()
 
+    def _on_taught(self) -> None:
+        if self.maps and self._segmenting.segmenter:
+            self.maps.memory.use_head(self._segmenting.segmenter.model.head)
+        if self.pinned:
+            self._pin(None)
+
     def _on_advance(self) -> None:
         self._hovered_cell = None  # it may have a result by now
-        if self.maps is None:
+        if self.maps is None and not self._opening:
             self._open_memory()
 
     def _open_memory(self) -> None:
@@ -63,14 +73,17 @@ class Attention(QObject):
             return AttentionMaps(memory, segmenter.grid(session.slide))
 
         def adopt(maps: AttentionMaps | None) -> None:
-            if maps and not self.maps and segmenter is self._segmenting.segmenter and mpp == self._workspace.mpp:
+            now, self._opening = self._segmenting.segmenter, False
+            if maps and not self.maps and now and now.network is segmenter.network and mpp == self._workspace.mpp:
+                maps.memory.use_head(now.model.head)
                 self.maps = maps
                 self.maps_changed.emit()
 
+        self._opening = True
         self._worker.submit(load, adopt, self._unreadable)
 
     def _unreadable(self, error: Exception) -> None:
-        self.maps = None
+        self.maps, self._opening = None, False
         self._workspace.warned.emit(str(error))
 
     def hover(self, point: Point | None) -> None:

@@ -7,20 +7,24 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QPoint, QSize, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QMenu, QSizePolicy, QToolButton, QTreeWidget, QTreeWidgetItem, QWidget
+from PySide6.QtWidgets import QMenu, QSizePolicy, QToolButton, QWidget
 
 from vicinity_desktop.annotations import cleanup
 from vicinity_desktop.annotations.regions import State
 from vicinity_desktop.annotations.shapes import union
 from vicinity_desktop.gui import dialogs
-from vicinity_desktop.gui.model_menu import ModelMenu, model_title
+from vicinity_desktop.gui.cohort_menu import CohortMenu
+from vicinity_desktop.gui.library import model_title
+from vicinity_desktop.gui.model_menu import ModelMenu
 from vicinity_desktop.gui.opening import ask_mpp
 from vicinity_desktop.gui.panels.classes import NO_CLASS
-from vicinity_desktop.gui.theme import icon, label, menu_text, swatch, tip
+from vicinity_desktop.gui.theme import icon, label, menu_text, swatch, table_of, tip
 from vicinity_desktop.gui.tools import painting, shapes
 from vicinity_desktop.gui.tools.attention import AttentionProbe
 from vicinity_desktop.gui.tools.select import Select
 from vicinity_desktop.gui.tools.vertices import VertexEditor
+from vicinity_desktop.gui.view.layers import SlideWide
+from vicinity_desktop.gui.view.miniatures import ellipse_layer
 from vicinity_desktop.gui.view.tool import Tool
 
 if TYPE_CHECKING:
@@ -40,13 +44,16 @@ class Commands:
         self.actions: dict[str, QAction] = {}
         """By their first title."""
         self._icons: dict[QAction | QToolButton, str] = {}
+        self._layers: dict[str, SlideWide] = {}
         self._need_slide: list[QAction] = []
         self._tool_group = QActionGroup(window)
         self._class_menu = QMenu("Set class", window)
         self._class_menu.aboutToShow.connect(self._fill_classes)
         self._recent_menu = QMenu("Open recent", window)
         self._recent_menu.aboutToShow.connect(self._fill_recent)
-        self._model_menu = ModelMenu(window, self._workspace.preferences, window.segmenting, window.opening)
+        self._model_menu = ModelMenu(
+            window, self._workspace.preferences, window.segmenting, window.opening, window.train
+        )
         self._model_button, self._segment_button = QToolButton(), QToolButton()
         bar = window.menuBar()
         self._file_commands(bar.addMenu("&File"))
@@ -55,14 +62,27 @@ class Commands:
         self._tool_commands(bar.addMenu("&Tools"))
         self._segment_menu = bar.addMenu("&Segment")
         self._segment_commands(self._segment_menu)
+        self._teach_commands(bar.addMenu("Te&ach"))
         bar.addMenu(self._model_menu)
+        bar.addMenu(
+            CohortMenu(
+                window, window.cohort, self.actions["Segment all slides"], self.actions["Each tile's importance"]
+            )
+        )
         self._help_commands(bar.addMenu("&Help"))
         self._fill_toolbar()
         self.paint_icons()
         self._take_select()
         window.canvas.menu_wanted.connect(self._open_context_menu)
         workspace, segmenting = self._workspace, window.segmenting
-        for signal in (workspace.changed, workspace.look_changed, segmenting.progressed, segmenting.model_changed):
+        for signal in (
+            workspace.changed,
+            workspace.look_changed,
+            segmenting.progressed,
+            window.teaching.changed,
+            window.layers.switched,
+            window.cohort.task.progressed,
+        ):
             signal.connect(self._refresh)
         self._refresh()
 
@@ -96,6 +116,10 @@ class Commands:
         action = self._add(menu, title, lambda: switch(action.isChecked()), keys, icon)
         action.setCheckable(True)
         action.setChecked(on)
+
+    def _layer(self, menu: QMenu, title: str, layer: SlideWide, keys: str, icon: str = "") -> None:
+        self._layers[title] = layer
+        self._toggle(menu, title, partial(self._window.layers.switch, layer), keys, icon)
 
     def _tool(self, menu: QMenu, title: str, tool: Tool, keys: str, icon: str = "") -> None:
         def take(_: bool) -> None:
@@ -166,7 +190,17 @@ class Commands:
         menu.addSeparator()
         self._toggle(menu, "Show regions", canvas.set_outlines_shown, "A", on=True)
         self._toggle(menu, "Fill regions", lambda on: self._workspace.restyle(fill=on), "Shift+F")
-        self._toggle(menu, "Attention ellipses", self._window.ellipses.set_shown, "Shift+I", "ellipse-outline")
+        menu.addSeparator()
+        self._layer(
+            menu,
+            "Attention ellipses",
+            ellipse_layer(self._window.attention, self._workspace),
+            "Shift+I",
+            "ellipse-outline",
+        )
+        self._layer(menu, "Where the model is unsure", self._window.review.layer, "U")
+        self._layer(menu, "Each tile's importance", self._window.cohort.layer, "Shift+U")
+        menu.addSeparator()
         self._toggle(menu, "Side panels", self._window.show_panels, "Shift+A", on=True)
 
     def _tool_commands(self, menu: QMenu) -> None:
@@ -195,7 +229,25 @@ class Commands:
         area = shapes.AreaToSegment(window.canvas, self._take_select, lambda shape: window.segment(lambda: shape))
         self._tool(menu, "Segment a rectangle", area, "Shift+R")
         self._add(menu, "Segment the selected region", selected)
+        self._add(menu, "Segment all slides", window.cohort.segment_all)
         self._add(menu, "Cancel the run", window.segmenting.cancel, "Ctrl+.")
+
+    def _teach_commands(self, menu: QMenu) -> None:
+        teaching = self._window.teaching
+
+        def review() -> None:
+            self._take_select()  # with a brush in hand, a number would not change the class
+            self._window.review.next_area()
+
+        self._add(menu, "Teach", teaching.teach, "T", "school-outline")
+        self._toggle(menu, "Teach after every edit", teaching.set_live, "Shift+T")
+        self._toggle(menu, "Keep only the classes I drew", teaching.set_only_drawn, "")
+        self._add(menu, "Undo the last lesson", teaching.undo)
+        self._add(menu, "Forget all lessons…", teaching.forget)
+        self._add(menu, "Save as a model…", teaching.save)
+        menu.addSeparator()
+        self._add(menu, "Next area to review", review, "N", "debug-step-over")
+        menu.addAction(self.actions["Where the model is unsure"])
 
     def _help_commands(self, menu: QMenu) -> None:
         about = f"Vicinity {version('vicinity-desktop')}. MIT licence. For research use only."
@@ -203,21 +255,17 @@ class Commands:
         self._add(menu, "About Vicinity", lambda: dialogs.ask(self._window, "About", [label(about)]), anytime=True)
 
     def _show_keys(self) -> None:
-        table = QTreeWidget()
-        table.setRootIsDecorated(False)
-        table.setHeaderLabels(["To", "Press"])
         keys = {
             title.rstrip("…"): action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
             for title, action in self.actions.items()
             if action.shortcuts() and not title.startswith(("Class ", "Save"))
         }
-        table.addTopLevelItems([QTreeWidgetItem(row) for row in (_OTHER_KEYS | keys).items()])
-        table.resizeColumnToContents(0)
+        table = table_of([("To", "Press"), *(_OTHER_KEYS | keys).items()])
         table.setMinimumSize(540, 520)
         dialogs.ask(self._window, "Keys", [table])
 
     def _fill_toolbar(self) -> None:
-        """In the order of the work: open, segment, inspect, correct, export."""
+        """In the order of the work: open, segment, inspect, correct, teach, export."""
         toolbar = self._window.addToolBar("Tools")
         toolbar.setMovable(False)
         toolbar.setIconSize(QSize(22, 22))
@@ -239,7 +287,8 @@ class Commands:
             [segment, model],
             ["Attention", "Attention ellipses"],
             ["Select", "Brush", "Wand", "Polygon", "Rectangle", "Edit vertices", "Split", "Ruler"],
-            ["Accept", "Accept all in view"],
+            ["Next area to review", "Accept", "Accept all in view"],
+            ["Teach"],
             ["Undo", "Redo", spacer, "Export to QuPath…"],
         ]
         for group in groups:
@@ -249,7 +298,7 @@ class Commands:
                 toolbar.addAction(self.actions[item]) if isinstance(item, str) else toolbar.addWidget(item)
         worded = [
             toolbar.widgetForAction(self.actions[title])
-            for title in ("Open…", "Attention", "Accept", "Export to QuPath…")
+            for title in ("Open…", "Attention", "Accept", "Teach", "Export to QuPath…")
         ]
         for each in toolbar.findChildren(QToolButton):
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -263,6 +312,7 @@ class Commands:
 
     def _refresh(self) -> None:
         session, segmenting, actions = self._workspace.session, self._window.segmenting, self.actions
+        teaching = self._window.teaching
         areas = sum(bool(picked.pieces) for picked in self._workspace.selection)
         # The keys for edits stay live: they queue behind a click whose result is not on screen yet.
         usable = {
@@ -270,15 +320,24 @@ class Commands:
             "Segment a rectangle": not segmenting.running,
             "Segment the selected region": areas and not segmenting.running,
             "Cancel the run": segmenting.running,
+            "Segment all slides": not self._window.cohort.task.running,
+            "Undo the last lesson": teaching.can_undo,
+            "Forget all lessons…": segmenting.course.lessons,
+            "Save as a model…": segmenting.course.lessons,
         }
         unusable = [actions[title] for title, is_usable in usable.items() if not is_usable]
         for action in self._need_slide:
             action.setEnabled(session is not None and action not in unusable)
         self._class_menu.setEnabled(session is not None)
         self._segment_button.setEnabled(session is not None and not segmenting.running)
-        self._model_button.setText(menu_text(model_title(segmenting.model_name)))
-        actions["Fill regions"].setChecked(self._workspace.look.fill)
-        for title, what in (("Undo", session and session.now.undo_label), ("Redo", session and session.now.redo_label)):
+        unsaved = bool(segmenting.segmenter and segmenting.segmenter.model != segmenting.opened)
+        self._model_button.setText(menu_text(model_title(segmenting.model_name) + ", taught" * unsaved))
+        checked = {title: layer is self._window.layers.shown for title, layer in self._layers.items()}
+        checked |= {"Fill regions": self._workspace.look.fill, "Keep only the classes I drew": teaching.only_drawn}
+        for title, is_checked in checked.items():
+            actions[title].setChecked(is_checked)
+        undone = session and ("Teach" if session.now.last_step is teaching.lesson_after else session.now.undo_label)
+        for title, what in (("Undo", undone), ("Redo", session and session.now.redo_label)):
             actions[title].setText(f"{title} {what.lower()}" if what else title)
 
     def _fill_classes(self) -> None:

@@ -1,22 +1,24 @@
 """Questions and messages. All of them show users' text as plain text."""
 
-import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
+    QApplication,
     QDialog,
     QDialogButtonBox,
     QDoubleSpinBox,
     QFileDialog,
     QLineEdit,
     QMessageBox,
+    QPlainTextEdit,
     QVBoxLayout,
     QWidget,
 )
 
 from vicinity_desktop.errors import VicinityError
+from vicinity_desktop.faults import fault_report, log_fault
 from vicinity_desktop.gui.theme import label
 
 
@@ -34,9 +36,13 @@ def show_error(parent: QWidget, error: BaseException) -> None:
     if any(box.isVisible() and box.text() == text for box in parent.findChildren(QMessageBox)):
         return
     box = _message(parent, QMessageBox.Icon.Warning, text)
-    if not known:
-        box.setDetailedText("".join(traceback.format_exception(error)))
     box.setStandardButtons(QMessageBox.StandardButton.Ok)
+    if not known:
+        report, log = fault_report(error), log_fault(error)
+        box.setDetailedText(report)
+        box.setInformativeText(f"The log is in {log}." if log else "")
+        copy = box.addButton("Copy the log", QMessageBox.ButtonRole.ActionRole)
+        copy.clicked.connect(lambda: QApplication.clipboard().setText(report))
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     box.open()
 
@@ -52,8 +58,7 @@ def choose(parent: QWidget, question: str, *answers: str) -> str | None:
     return next((answer for answer in answers if answer == box.clickedButton().text()), None)
 
 
-def ask(parent: QWidget, title: str, widgets: Sequence[QWidget], confirm: str = "OK") -> bool:
-    """Show widgets above a confirming button and Cancel. They can be read until control returns to Qt."""
+def _dialog(parent: QWidget, title: str, widgets: Sequence[QWidget], confirm: str) -> QDialog:
     dialog = QDialog(parent)
     dialog.setWindowTitle(title)
     dialog.setMinimumWidth(400)
@@ -64,6 +69,27 @@ def ask(parent: QWidget, title: str, widgets: Sequence[QWidget], confirm: str = 
     layout = QVBoxLayout(dialog)
     for widget in (*widgets, buttons):
         layout.addWidget(widget)
+    return dialog
+
+
+def offer(parent: QWidget, title: str, widgets: Sequence[QWidget], confirm: str, then: Callable[[], object]) -> None:
+    """As `ask`, for news that arrives while the user is working: it returns at once, and blocks nothing."""
+    dialog = _dialog(parent, title, widgets, confirm)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.accepted.connect(then)
+    dialog.show()
+
+
+def notes_box(notes: Sequence[str]) -> QPlainTextEdit:
+    box = QPlainTextEdit(readOnly=True)
+    box.setPlainText("\n".join(notes))
+    box.setMaximumHeight(76)
+    return box
+
+
+def ask(parent: QWidget, title: str, widgets: Sequence[QWidget], confirm: str = "OK") -> bool:
+    """Show widgets above a confirming button and Cancel. They can be read until control returns to Qt."""
+    dialog = _dialog(parent, title, widgets, confirm)
     accepted = bool(dialog.exec())
     dialog.deleteLater()
     return accepted

@@ -10,6 +10,7 @@ from vicinity_desktop.annotations.classes import TissueClass
 from vicinity_desktop.annotations.draft import Draft
 from vicinity_desktop.gui import dialogs
 from vicinity_desktop.gui.session import Selection
+from vicinity_desktop.gui.teaching import Teaching
 from vicinity_desktop.gui.view.canvas import Canvas
 
 
@@ -18,12 +19,20 @@ class _CleanUp(Protocol):
 
 
 class Editing:
-    def __init__(self, parent: QWidget, canvas: Canvas, ensure_mpp: Callable[[], bool]) -> None:
+    def __init__(self, parent: QWidget, canvas: Canvas, teaching: Teaching, ensure_mpp: Callable[[], bool]) -> None:
+        self._teaching = teaching
         self._parent, self._canvas, self._workspace, self._ensure_mpp = parent, canvas, canvas.workspace, ensure_mpp
 
     def undo(self) -> None:
         if (session := self._workspace.session) and not self._canvas.tool.step_back():
-            session.run(lambda _: session.document.undo())
+            lesson_after = self._teaching.lesson_after
+
+            def undo_edit(_: Selection) -> bool:
+                if is_edit := session.document.last_step is not lesson_after:
+                    session.document.undo()
+                return is_edit
+
+            session.run(undo_edit, lambda was_edit: None if was_edit else self._teaching.undo())
 
     def redo(self) -> None:
         if session := self._workspace.session:

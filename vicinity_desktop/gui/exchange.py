@@ -21,6 +21,7 @@ from vicinity_desktop.errors import OutputError
 from vicinity_desktop.files import write_atomically
 from vicinity_desktop.gui import dialogs
 from vicinity_desktop.gui.jobs import Worker
+from vicinity_desktop.gui.segmenting import Segmenting
 from vicinity_desktop.gui.session import Session
 from vicinity_desktop.gui.theme import label, swatch
 from vicinity_desktop.gui.workspace import Workspace
@@ -32,7 +33,10 @@ T = TypeVar("T")
 class Exchange:
     """Its worker outlives the slide, so switching slides never drops an export."""
 
-    def __init__(self, parent: QWidget, workspace: Workspace, ensure_mpp: Callable[[], bool]) -> None:
+    def __init__(
+        self, parent: QWidget, workspace: Workspace, segmenting: Segmenting, ensure_mpp: Callable[[], bool]
+    ) -> None:
+        self._segmenting = segmenting
         self._parent, self._workspace, self._ensure_mpp = parent, workspace, ensure_mpp
         self._worker = Worker("files", workspace.failed.emit)
 
@@ -62,7 +66,7 @@ class Exchange:
         for name, color in colors.items():
             QListWidgetItem(swatch(color), name or "No class", classes).setCheckState(Qt.CheckState.Checked)
         widgets: list[QWidget] = [everything, reviewed, label("Classes", "heading"), classes]
-        if self._workspace.segmenting:
+        if self._segmenting.running:
             widgets.append(label("The model is still running. The file will hold what there is so far."))
         widgets.append(label("In QuPath, open the slide and drop the file on it.", "hint"))
         if not dialogs.ask(self._parent, "Export to QuPath", widgets, "Export…"):

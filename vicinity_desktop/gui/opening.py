@@ -9,14 +9,13 @@ from vicinity_desktop.annotations.formats.reading import ANNOTATION_SUFFIXES
 from vicinity_desktop.errors import SlideError
 from vicinity_desktop.gui import dialogs
 from vicinity_desktop.gui.exchange import Exchange
+from vicinity_desktop.gui.library import MODEL_SUFFIX
 from vicinity_desktop.gui.panels.slide_list import SlideList
 from vicinity_desktop.gui.segmenting import Segmenting
 from vicinity_desktop.gui.workspace import Workspace
 from vicinity_desktop.slides.formats import SLIDE_SUFFIXES, slides_in
 from vicinity_desktop.slides.sample import sample_slide
 from vicinity_desktop.slides.slide import STATED_MPP
-
-_MODEL_SUFFIX = ".safetensors"
 
 
 def ask_mpp(parent: QWidget, workspace: Workspace) -> bool:
@@ -48,7 +47,7 @@ class Opening:
     def open(self, paths: Sequence[Path], *, mpp: float | None = None) -> None:
         """Slides, a folder, annotation files or a model. `mpp` holds for these slides while the window is open."""
         annotations = [path for path in paths if path.name.lower().endswith(ANNOTATION_SUFFIXES)]
-        models = [path for path in paths if path.suffix.lower() == _MODEL_SUFFIX]
+        models = [path for path in paths if path.suffix.lower() == MODEL_SUFFIX]
         slides = [path.absolute() for path in paths if path not in annotations + models]
         if mpp:
             self._stated_mpp |= dict.fromkeys(slides, mpp)
@@ -75,8 +74,10 @@ class Opening:
                     ask_mpp(self._parent, self._workspace)
                 then()
 
-        mpp = self._stated_mpp.get(path) or self._stated_mpp.get(path.parent)
-        self._workspace.open(lambda: _first_slide(path), mpp=mpp, then=opened)
+        self._workspace.open(lambda: _first_slide(path), mpp=self.stated_mpp(path), then=opened)
+
+    def stated_mpp(self, path: Path) -> float | None:
+        return self._stated_mpp.get(path) or self._stated_mpp.get(path.parent)
 
     def open_sample(self) -> None:
         self._workspace.open(sample_slide, then=self._segmenting.start)
@@ -100,6 +101,6 @@ class Opening:
 
     def browse_models(self) -> None:
         for path in dialogs.ask_files(
-            self._parent, "Open a model", self._last_folder("models"), "Models", [_MODEL_SUFFIX]
+            self._parent, "Open a model", self._last_folder("models"), "Models", [MODEL_SUFFIX]
         )[:1]:
             self._segmenting.choose_model(path)

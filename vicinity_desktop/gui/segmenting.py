@@ -1,6 +1,7 @@
 """Model runs in the background, with the model and the device that the user chose."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -9,17 +10,20 @@ import shapely
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from vicinity_desktop.annotations.proposals import Tile
-from vicinity_desktop.errors import Cancelled
+from vicinity_desktop.errors import Cancelled, TrainingDataError
 from vicinity_desktop.gui.jobs import OnError, Worker
 from vicinity_desktop.gui.workspace import Workspace
 from vicinity_desktop.inference.preannotation import SEGMENTED, preannotate
 from vicinity_desktop.inference.segmentation import DEFAULT_MIN_AREA_UM2, Request, Segmenter
+from vicinity_desktop.learning.teaching.course import Course
 from vicinity_desktop.networks.card import STARTER, ModelFile
 from vicinity_desktop.progress import Monitor, Progress, ignore
 from vicinity_desktop.slides.source import Box
 
 T = TypeVar("T")
 _PREPARE_AFTER_MS = 1500
+Learn = Callable[[Course, Segmenter, Monitor], Course]
+"""From what the model has been taught to what it is to be taught. It runs in the background."""
 
 
 class MakeSegmenter(Protocol):
@@ -28,6 +32,8 @@ class MakeSegmenter(Protocol):
 
 class Segmenting(QObject):
     model_changed = Signal()
+    taught = Signal()
+    """The same network has another head."""
     progressed = Signal(object)
     """A `Progress`, or None when the run has ended."""
     advanced = Signal()
@@ -41,7 +47,12 @@ class Segmenting(QObject):
         self._preferences = workspace.preferences
         self.device: str = device or self._preferences.get("device", "auto")
         self.model_name: str = STARTER
+        self.opened: ModelFile | None = None
+        """The model as its file has it."""
+        self.course = Course()
         self.segmenter: Segmenter | None = None
+        """With all that the model has been taught."""
+        self._queued: Callable[[], None] | None = None
         self._run: Monitor | None = None
         self._loader = Worker("model", workspace.failed.emit)
         self._network: Worker | None = None
@@ -59,15 +70,20 @@ class Segmenting(QObject):
     def min_area_um2(self) -> float:
         return float(self._preferences.get("min_area_um2", DEFAULT_MIN_AREA_UM2))
 
+    def _load(self, name: str) -> tuple[str, ModelFile, Course, ModelFile]:
+        opened = ModelFile.open(name)
+        course = Course.kept_for(opened, Monitor(notice=self._warn))
+        return name, opened, course, course.taught(opened) if Course.is_kept_for(opened) else opened
+
     def _restore_model(self) -> None:
         name = self._preferences.get("model", STARTER)
 
-        def load() -> tuple[str, ModelFile]:
+        def load() -> tuple[str, ModelFile, Course, ModelFile]:
             try:
-                return name, ModelFile.open(name)
+                return self._load(name)
             except Exception as error:
-                self._loader.post(partial(self._workspace.warned.emit, f"Using the starter model. {error}"))
-                return STARTER, ModelFile.open()
+                self._warn(f"Using the starter model. {error}")
+                return self._load(STARTER)
 
         self._loader.submit(load, lambda loaded: self._adopt(*loaded))
 
@@ -75,21 +91,24 @@ class Segmenting(QObject):
         """A file that is not a model leaves the present one in place."""
         name = STARTER if name == STARTER else str(Path(name).absolute())
 
-        def adopt(model: ModelFile) -> None:
+        def adopt(loaded: tuple[str, ModelFile, Course, ModelFile]) -> None:
+            if name != self.model_name:
+                self._preferences.set("previous_model", self.model_name)
             self._preferences.set("model", name)
             if name != STARTER:
                 self._preferences.add_recent("models", Path(name))
-            self._adopt(name, model)
+            self._adopt(*loaded)
 
-        self._loader.submit(lambda: ModelFile.open(name), adopt)
+        self._loader.submit(lambda: self._load(name), adopt)
 
     def choose_device(self, device: str) -> None:
         self.device = device
         self._preferences.set("device", device)
-        if self.segmenter:
-            self._adopt(self.model_name, self.segmenter.model)
+        if self.segmenter and self.opened:
+            self._adopt(self.model_name, self.opened, self.course, self.segmenter.model)
 
-    def _adopt(self, name: str, model: ModelFile) -> None:
+    def _adopt(self, name: str, opened: ModelFile, course: Course, model: ModelFile) -> None:
+        self.opened, self.course = opened, course
         if self.segmenter:
             self.cancel()
             self.segmenter.close()
@@ -105,7 +124,14 @@ class Segmenting(QObject):
 
     def _prepare(self) -> None:
         session = self._workspace.session
-        if session and session.slide.mpp and not self.running and not session.now.settings.get(SEGMENTED):
+        if session and session.slide.mpp and not self.running and self.segmenter:
+            run = session.now.settings.get(SEGMENTED)
+            if run and run[0] != self.segmenter.model.label:
+                self._workspace.told.emit(
+                    "These proposals are from another model, or from before a lesson. Segment to update them."
+                )
+            if run and not self.segmenter.memory_path(session.slide).exists():
+                return
             monitor = Monitor(notice=self._warn, cancel=session.monitor.cancel)
             # A fault is reported when Segment is pressed.
             self.with_network(lambda segmenter: segmenter.prepare(session.slide, monitor), failed=ignore)
@@ -122,11 +148,45 @@ class Segmenting(QObject):
 
     def start(self, area: Callable[[], shapely.Geometry] | None = None) -> None:
         """The whole slide, or an area that is worked out in the background. The slide must have a resolution."""
+        if not self.running:
+            self._begin(
+                area, lambda segmenter, _: segmenter, "Segmented. Dashed outlines are proposals until you accept them."
+            )
+
+    def reteach(self, learn: Learn, replaced: Callable[[Course], None] = ignore) -> None:
+        """Change what the model was taught, and update the slide. A run under way gives way to it."""
+        if self.running:
+            self.cancel()
+            self._queued = partial(self.reteach, learn, replaced)
+            return
+        opened, before = self.opened, self.course
+
+        def adopt(course: Course, segmenter: Segmenter) -> None:
+            if opened and self.segmenter and self.segmenter.network is segmenter.network:
+                self.course, self.segmenter = course, segmenter
+                self._loader.submit(lambda: course.keep(opened))
+                replaced(before)
+                self.taught.emit()
+
+        def first(segmenter: Segmenter, monitor: Monitor) -> Segmenter:
+            assert opened, "there is a segmenter"
+            monitor.progress(Progress("Learning"))
+            course = learn(before, segmenter, replace(monitor, notice=ignore))
+            taught = segmenter.with_model(course.taught(opened))
+            self._loader.post(partial(adopt, course, taught))
+            return taught
+
+        if opened:
+            self._begin(None, first, "The proposals are up to date.")
+
+    def _begin(
+        self, area: Callable[[], shapely.Geometry] | None, first: Callable[[Segmenter, Monitor], Segmenter], done: str
+    ) -> None:
         session, network = self._workspace.session, self._network
-        if not session or not network or self.running:
+        if not session or not network:
             return
         monitor = self._run = Monitor(lambda now: network.post(lambda: self.progressed.emit(now)), self._warn)
-        min_area_um2, self._workspace.segmenting = self.min_area_um2, True
+        min_area_um2 = self.min_area_um2
 
         def arrived() -> None:
             session.sync()
@@ -139,20 +199,22 @@ class Segmenting(QObject):
                 view_px=self._view_px,
                 on_tile=lambda _: network.post(arrived),
             )
-            return preannotate(segmenter, session.slide, session.document, request, monitor)
+            return preannotate(first(segmenter, monitor), session.slide, session.document, request, monitor)
 
         def finished(tiles: list[Tile]) -> None:
             self._end()
             session.sync()
             if any(tile.outlines for tile in tiles):
-                self._workspace.told.emit("Segmented. Dashed outlines are proposals until you accept them.")
+                self._workspace.told.emit(done)
             else:
                 self._workspace.warned.emit(f"No tissue was found {'in this area' if area else 'on this slide'}.")
 
         def failed(error: Exception) -> None:
             self._end()
             if isinstance(error, Cancelled):
-                self._workspace.told.emit("Cancelled. Segment again to go on from here.")
+                self._workspace.told.emit("" if self.running else "Cancelled. Segment again to go on from here.")
+            elif isinstance(error, TrainingDataError):
+                self._workspace.told.emit(str(error))
             else:
                 self._workspace.failed.emit(error)
 
@@ -164,16 +226,17 @@ class Segmenting(QObject):
         self._loader.submit(lambda: None, begin)  # behind a model that is still being read
 
     def cancel(self) -> None:
+        self._queued = None
         if self._run:
             self._run.cancel.set()
 
     def _end(self) -> None:
-        self._run, self._workspace.segmenting = None, False
-        self.progressed.emit(None)
+        queued, self._run, self._queued = self._queued, None, None
+        queued() if queued else self.progressed.emit(None)
 
     def close(self) -> None:
         self.cancel()
         self._idle.stop()
-        self._loader.stop()
+        self._loader.stop(finish_queue=True)  # which may be storing a lesson
         if self.segmenter:
             self.segmenter.close()

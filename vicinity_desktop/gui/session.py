@@ -26,6 +26,7 @@ class Snapshot:
     redo_label: str | None = None
     save_error: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    last_step: object = None
 
 
 class Session:
@@ -65,7 +66,12 @@ class Session:
             selection, error = self._current_selection(), document.save_error
             labels = document.undo_label, document.redo_label
             return result, Snapshot(
-                self._selected_in, selection, *labels, str(error) if error else None, document.settings
+                self._selected_in,
+                selection,
+                *labels,
+                str(error) if error else None,
+                document.settings,
+                document.last_step,
             )
 
         def done(outcome: tuple[T, Snapshot]) -> None:

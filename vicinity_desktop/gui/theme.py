@@ -1,7 +1,7 @@
 """Icons, colours and small widgets, all following the system's light or dark scheme."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -9,7 +9,16 @@ import qtawesome
 from numpy.typing import NDArray
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QIcon, QImage, QPalette, QPen, QPixmap
-from PySide6.QtWidgets import QApplication, QLabel, QPushButton
+from PySide6.QtWidgets import (
+    QApplication,
+    QFormLayout,
+    QHeaderView,
+    QLabel,
+    QPushButton,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QWidget,
+)
 
 from vicinity_desktop.slides.source import Color
 
@@ -22,7 +31,7 @@ QToolButton#primary, QPushButton#primary {{
 QToolButton#primary {{ padding-right: 24px; }}
 QToolButton#primary::menu-button {{ border: none; border-left: 1px solid #9a83e6; width: 18px; }}
 QToolButton#primary:hover, QPushButton#primary:hover {{ background: #7d5fe0; }}
-QToolButton#primary:disabled {{ background: palette(mid); color: palette(window); }}
+QToolButton#primary:disabled, QPushButton#primary:disabled {{ background: palette(mid); color: palette(window); }}
 QLabel#heading {{ font-weight: 600; margin-top: 6px; }}
 QLabel#title {{ font-size: 22px; font-weight: 600; }}
 QLabel#hint {{ color: palette(placeholder-text); }}
@@ -64,6 +73,25 @@ def button(text: str, pressed: Callable[[], object], style: str = "") -> QPushBu
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # a click leaves the keys with the slide
     made.clicked.connect(lambda: pressed())
     return made
+
+
+def form(fields: Mapping[str, QWidget]) -> QWidget:
+    holder = QWidget()
+    layout = QFormLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for title, field in fields.items():
+        layout.addRow(title, field)
+    return holder
+
+
+def table_of(rows: Sequence[Sequence[str]]) -> QTreeWidget:
+    """The first row is the header."""
+    table = QTreeWidget()
+    table.setRootIsDecorated(False)
+    table.setHeaderLabels(list(rows[0]))
+    table.addTopLevelItems([QTreeWidgetItem(list(row)) for row in rows[1:]])
+    table.header().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+    return table
 
 
 def tip(text: str) -> str:

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QTabWidget
 
 from vicinity_desktop.gui import dialogs, theme
 from vicinity_desktop.gui.attention import Attention
+from vicinity_desktop.gui.cohort import Cohort
 from vicinity_desktop.gui.commands import Commands
 from vicinity_desktop.gui.editing import Editing
 from vicinity_desktop.gui.exchange import Exchange
@@ -18,10 +19,15 @@ from vicinity_desktop.gui.panels.classes import ClassPanel
 from vicinity_desktop.gui.panels.inspector import Inspector
 from vicinity_desktop.gui.panels.selection import SelectionPanel
 from vicinity_desktop.gui.panels.status import Banner, StatusBar
+from vicinity_desktop.gui.panels.teach import TeachPanel
 from vicinity_desktop.gui.panels.welcome import Welcome
+from vicinity_desktop.gui.review import Review
 from vicinity_desktop.gui.segmenting import MakeSegmenter, Segmenting
+from vicinity_desktop.gui.tasks import Task
+from vicinity_desktop.gui.teaching import Teaching
+from vicinity_desktop.gui.training.dialog import TrainingDialog
 from vicinity_desktop.gui.view.canvas import Canvas
-from vicinity_desktop.gui.view.ellipse_layer import EllipseLayer
+from vicinity_desktop.gui.view.layers import Layers
 from vicinity_desktop.gui.workspace import Workspace
 from vicinity_desktop.inference.process import ProcessSegmenter
 
@@ -43,21 +49,33 @@ class Window(QMainWindow):
         canvas = self.canvas = Canvas(workspace)
         self.segmenting = Segmenting(workspace, lambda: canvas.camera.box, make_segmenter, device)
         self.attention = Attention(workspace, self.segmenting)
-        self.ellipses = EllipseLayer(canvas, self.attention, self.segmenting)
-        self.exchange = Exchange(self, workspace, self._ensure_mpp)
-        self.editing = Editing(self, canvas, self._ensure_mpp)
+        self.layers = Layers(canvas)
+        self.teaching = Teaching(self, workspace, self.segmenting, self._ensure_mpp)
+        self.review = Review(canvas, self.attention, self.segmenting)
+        self.exchange = Exchange(self, workspace, self.segmenting, self._ensure_mpp)
+        self.editing = Editing(self, canvas, self.teaching, self._ensure_mpp)
         self.opening = Opening(self, workspace, self.segmenting, self.exchange)
+        self.cohort = Cohort(self, workspace, self.segmenting, self.opening)
+        self.training = Task(workspace)
+        self.training_dialog: TrainingDialog | None = None
+        self.teach_panel = TeachPanel()
         self.class_panel = ClassPanel(workspace, self.exchange)
         self.selection_panel = SelectionPanel(workspace, canvas.setFocus)
         self.inspector = Inspector(workspace, self.attention, self.segmenting, canvas.centre_on)
         self.banner = Banner(workspace, self.exchange.export_annotations)
-        self.status = StatusBar(canvas, self.segmenting)
+        self.status = StatusBar(canvas, self.segmenting, [self.training, self.cohort.task])
         self._lay_out()
         self.commands = Commands(self)
+        self.teach_panel.fill(self.commands.actions)
+        self.teaching.changed.connect(lambda: self.teach_panel.show_course(self.segmenting.course))
+        self.class_panel.measured.connect(self.teach_panel.show_reviewed)
+        self.attention.maps_changed.connect(self.layers.refresh)
+        self.cohort.changed.connect(self.layers.refresh)
+        self.segmenting.progressed.connect(lambda now: None if now else self.layers.refresh())
         workspace.may_leave = self._may_leave
         workspace.opened.connect(self._on_opened)
         workspace.failed.connect(self._on_failure)
-        self.attention.pin_changed.connect(lambda: self._tabs.setCurrentIndex(self.attention.pinned is not None))
+        self.attention.pin_changed.connect(self._on_pin)
 
     def _lay_out(self) -> None:
         opening, preferences = self.opening, self.workspace.preferences
@@ -65,6 +83,7 @@ class Window(QMainWindow):
         self._tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self._tabs.addTab(self.class_panel, "Classes")
         self._tabs.addTab(self.inspector, "Attention")
+        self._tabs.addTab(self.teach_panel, "Teach")
         self._right = _column(self._tabs, self.selection_panel, stretched=0)
         self._right.setMinimumWidth(296)
         self._bench = QSplitter(childrenCollapsible=False)
@@ -95,6 +114,10 @@ class Window(QMainWindow):
             self._pages.setCurrentWidget(self._bench)
             self.canvas.setFocus()
 
+    def _on_pin(self) -> None:
+        if self.attention.pinned or self._tabs.currentWidget() is self.inspector:
+            self._tabs.setCurrentWidget(self.inspector if self.attention.pinned else self.class_panel)
+
     def _on_failure(self, error: Exception) -> None:
         self.status.clearMessage()
         dialogs.show_error(self, error)
@@ -105,6 +128,12 @@ class Window(QMainWindow):
     def segment(self, area: Callable[[], shapely.Geometry] | None = None) -> None:
         if self._ensure_mpp():
             self.segmenting.start(area)
+
+    def train(self) -> None:
+        self.training_dialog = self.training_dialog or TrainingDialog(
+            self, self.workspace, self.segmenting, self.opening, self.training
+        )
+        self.training_dialog.present()
 
     def show_panels(self, shown: bool) -> None:
         self.opening.slide_list.setVisible(shown)
@@ -120,13 +149,21 @@ class Window(QMainWindow):
         return answer == "Discard them"
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self._may_leave():
+        busy, question = (
+            self.training.running or self.cohort.task.running,
+            "Work is still running. It can be resumed later.",
+        )
+        if (busy and not dialogs.choose(self, question, "Stop it and quit")) or not self._may_leave():
             event.ignore()
             return
         self.workspace.preferences.set("geometry", bytes(self.saveGeometry().data()).hex())
         self.hide()
         self.opening.slide_list.stop()
-        self.segmenting.close()
+        if self.training_dialog:
+            self.training_dialog.stop()
+            self.training_dialog.hide()
+        for part in (self.training, self.cohort, self.teaching, self.segmenting):
+            part.close()
         self.workspace.close()
         self.exchange.close()
 

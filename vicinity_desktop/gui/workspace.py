@@ -13,6 +13,7 @@ from vicinity_desktop.annotations.classes import TissueClass, class_sets
 from vicinity_desktop.annotations.document import Document, open_slide
 from vicinity_desktop.annotations.draft import Draft, classes_setting
 from vicinity_desktop.annotations.drawing import Look
+from vicinity_desktop.annotations.store import RECOVERY
 from vicinity_desktop.gui.jobs import Worker
 from vicinity_desktop.gui.preferences import Preferences
 from vicinity_desktop.gui.session import Selection, Session
@@ -43,7 +44,6 @@ class Workspace(QObject):
         self.look = Look(fill=self.preferences.get("fill", True), opacity=self.preferences.get("opacity", Look.opacity))
         self.may_leave: Callable[[], bool] = lambda: True
         """Asked before the open slide gives way to another."""
-        self.segmenting = False
         self._active: str | None = ""
         self._usual_classes = tuple(
             TissueClass(name, tuple(color)) for name, color in self.preferences.get("classes", [])
@@ -54,6 +54,7 @@ class Workspace(QObject):
         self._poll = QTimer(self, interval=_POLL_MS)
         self._poll.timeout.connect(lambda: self.session and self.session.sync())
         self._poll.start()
+        self.changed.connect(self._tell_of_recovery)
         self._slow = QTimer(self, singleShot=True, interval=_SLOW_MS)
         self._slow.timeout.connect(lambda: self.told.emit("Working…" if self.session and self.session.pending else ""))
 
@@ -86,6 +87,12 @@ class Workspace(QObject):
 
         self.told.emit("Opening…")
         self._opener.submit(load, show)
+
+    def _tell_of_recovery(self) -> None:
+        if (session := self.session) and session.now.settings.get(RECOVERY):
+            session.run(
+                lambda _: session.document.take_recovery_note(), lambda note: self.warned.emit(note) if note else None
+            )
 
     def _retire(self, session: Session | None) -> None:
         self._closing = [thread for thread in self._closing if thread.is_alive()]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from vicinity_desktop.errors import SlideError
 from vicinity_desktop.inference.segmentation import Segmenter
+from vicinity_desktop.memory.familiarity import COLOUR
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.slide import Slide
@@ -50,4 +51,4 @@ def bag_of(segmenter: Segmenter, slide: Slide, monitor: Monitor = UNWATCHED) -> 
             segmenter.network.run(encode_missing, monitor)
             cells, features = memory.summaries()
         segmenter.report(slide, memory, monitor)
-    return Bag(features, cells)
+    return Bag(features[:, COLOUR:], cells)

@@ -69,7 +69,7 @@ class Runner:
     def feature_budget(self) -> int:
         """Bytes of features that may wait on the device."""
         with self._gpu_faults():
-            return torch.cuda.mem_get_info(self.device.target)[0] // 3 if self.device.is_gpu else 1 << 29
+            return torch.cuda.mem_get_info(self.device.target)[0] // 3 if self.device.is_gpu else 1 << 28
 
     def _in_batches(self, count: int, run: Callable[[slice], list[Tensor]], largest: int = _GPU_BATCH) -> list[Tensor]:
         while True:
@@ -97,7 +97,7 @@ class Runner:
             maps, pooled = network.encode(images.to(self.device.dtype))
             features = {depth: maps[depth] for depth in network.depths_read} | compact.early_features(images, maps)
             keys[:] = features
-            return [pooled, compact.summaries(maps), *features.values()]
+            return [pooled, compact.summaries(pixels[batch], maps), *features.values()]
 
         pooled, summaries, *maps = self._in_batches(len(patches), run)
         embeddings = network.embed(pooled)

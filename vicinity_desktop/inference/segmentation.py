@@ -25,7 +25,7 @@ from vicinity_desktop.slides.slide import Slide, describe_gaps
 from vicinity_desktop.slides.source import Box, Pixels
 from vicinity_desktop.slides.stain import normaliser
 from vicinity_desktop.slides.tissue import detect_tissue
-from vicinity_desktop.workers import in_parallel
+from vicinity_desktop.workers import give_back_memory, in_parallel
 
 if TYPE_CHECKING:
     from vicinity_desktop.inference.runner import Runner
@@ -208,6 +208,7 @@ class Segmenter:
             use_context=request.use_context,
         )
         Engine(runner, memory, order, monitor).run()
+        give_back_memory()
 
 
 @lru_cache(1)

@@ -69,7 +69,8 @@ class Trainer:
     def summaries(self, pixels: Pixels) -> NDArray[np.float32]:
         self.network.eval()
         with self._autocast():
-            return compact.summaries(self.network.encode(self._images(pixels))[0]).cpu().numpy()
+            maps, _ = self.network.encode(self._images(pixels))
+        return compact.summaries(torch.from_numpy(pixels).to(self._device.target), maps).cpu().numpy()
 
     def step(self, batch: Batch, rate: float) -> float:
         """`rate` is a share of the schedule's learning rate. Returns the loss."""

@@ -172,15 +172,20 @@ class SlideMemory:
             return None
         return scores, PatchFeatures(self._one("SELECT packed FROM features WHERE col=? AND row=?", *cell)[0])
 
-    def scores(self, cell: Cell) -> Scores | None:
-        if self._head is None:
-            return self._network_scores(cell)
+    def use_head(self, head: TaughtHead | None) -> None:
         with self._lock:
-            scores = self._taught.get(cell)
+            self._head, self._taught = head, cachetools.LRUCache(_TAUGHT_PATCHES_KEPT)
+
+    def scores(self, cell: Cell) -> Scores | None:
+        with self._lock:
+            head, known = self._head, self._taught
+            scores = known.get(cell)
+        if head is None:
+            return self._network_scores(cell)
         if scores is None and (stored := self.for_teaching(cell)):
-            scores = self._head.scores(*stored)
+            scores = head.scores(*stored)
             with self._lock:
-                self._taught[cell] = scores
+                known[cell] = scores
         return scores
 
     def as_taught(self, scores: Scores, packed: NDArray[np.uint8]) -> Scores:

@@ -42,9 +42,10 @@ def early_features(images: Tensor, maps: Features) -> Features:
     return {_FINE: torch.cat([colour, *parts], dim=1), _COARSE: _projected(maps[4], COARSE_PARTS[0], coarse)}
 
 
-def summaries(maps: Features) -> Tensor:
-    """B × channels: the average of every map, which describes a tile to a slide classifier."""
-    return torch.cat([each.mean(dim=(2, 3), dtype=torch.float32) for each in maps.values()], dim=1)
+def summaries(pixels: Tensor, maps: Features) -> Tensor:
+    """B × channels: the mean colour and the average of every map, which describe a tile as a whole."""
+    colour = pixels[:, ::4, ::4].mean(dim=(1, 2), dtype=torch.float32)
+    return torch.cat([colour, *(each.mean(dim=(2, 3), dtype=torch.float32) for each in maps.values())], dim=1)
 
 
 def packed(features: Features, fused: Tensor) -> Tensor:

@@ -69,6 +69,6 @@ class MAF(nn.Module):
 
     def decode_fused(self, fused: Features) -> Tensor:
         # U-Net reads the input's size and nothing else of it.
-        no_image = fused[DEEPEST].new_empty(0, 0, self.design.patch_size, self.design.patch_size)
+        no_image = fused[DEEPEST].new_empty(0, 0, *(side << DEEPEST for side in fused[DEEPEST].shape[2:]))
         logits: Tensor = self.head(self.decoder([fused.get(depth, no_image) for depth in range(DEEPEST + 1)]))
         return logits

@@ -1,5 +1,6 @@
 """The one gate through which regions leave: GeoJSON that every QuPath from 0.4 on loads."""
 
+import io
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 import shapely
 
 from vicinity_desktop.annotations.classes import TissueClass, clean_class_name
@@ -49,26 +51,31 @@ def feature_count(content: bytes) -> int:
     return content.count(b'\n{"type":"Feature"')
 
 
-def to_geojson(regions: Sequence[Region], classes: Iterable[TissueClass]) -> bytes:
+def to_geojson(regions: Iterable[Region], classes: Iterable[TissueClass]) -> bytes:
     """One feature to a line. The same regions give the same bytes, in whatever order they come."""
-    colors = {tissue.name: tissue.color for tissue in classes}
-    snapped = [(region.identity, shapely.normalize(_for_qupath(region))) for region in regions]
-    kept = [(identity, shape) for identity, shape in snapped if not shape.is_empty]
-    kept.sort(key=lambda pair: (pair[0].class_name or "", pair[1].bounds, pair[0].id, pair[1].area))
-    features, used_ids = [], set()
-    for identity, shape in kept:
-        region_id = identity.id
+    colors, features = {tissue.name: tissue.color for tissue in classes}, []
+    for region in regions:
+        identity, shape = region.identity, shapely.normalize(_for_qupath(region))
+        if not shape.is_empty:
+            geometry = orjson.dumps(
+                {"type": shape.geom_type, "coordinates": _coordinates(shape)}, option=orjson.OPT_SERIALIZE_NUMPY
+            )
+            properties = json.dumps(_properties(identity, shape, colors), separators=(",", ":"), allow_nan=False)
+            rest = b'"geometry":%b,"properties":%b}' % (geometry, properties.encode())
+            features.append((identity.class_name or "", shape.bounds, identity.id, shape.area, rest))
+    features.sort(reverse=True)
+    content, used_ids = io.BytesIO(), set()
+    content.write(b'{"type":"FeatureCollection","features":[\n')
+    while features:
+        _, _, region_id, _, rest = features.pop()
         while region_id in used_ids:
             region_id = derived_id(region_id)
         used_ids.add(region_id)
-        feature = {
-            "type": "Feature",
-            "id": region_id,
-            "geometry": {"type": shape.geom_type, "coordinates": _coordinates(shape)},
-            "properties": _properties(identity, shape, colors),
-        }
-        features.append(json.dumps(feature, separators=(",", ":"), allow_nan=False, check_circular=False))
-    return ('{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n").encode()
+        content.writelines(
+            [b'{"type":"Feature","id":%b,' % json.dumps(region_id).encode(), rest, b",\n" * bool(features)]
+        )
+    content.write(b"\n]}\n")
+    return content.getvalue()
 
 
 def _for_qupath(region: Region) -> shapely.Geometry:
@@ -84,9 +91,9 @@ def _for_qupath(region: Region) -> shapely.Geometry:
 
 def _coordinates(shape: shapely.Geometry) -> Any:
     if isinstance(shape, shapely.Polygon):
-        return [_coordinates(ring) for ring in (shape.exterior, *shape.interiors)]
+        return [_coordinates(ring) for ring in shapely.get_rings(shape)]
     if isinstance(shape, shapely.Point | shapely.LineString):
-        points = shapely.get_coordinates(shape).astype(np.int64).tolist()
+        points = shapely.get_coordinates(shape).astype(np.int64)
         return points[0] if isinstance(shape, shapely.Point) else points
     return [_coordinates(part) for part in shapely.get_parts(shape)]
 

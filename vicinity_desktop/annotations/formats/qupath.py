@@ -42,7 +42,15 @@ def read_geojson(content: bytes, collector: Collector, *, reviewed: bool) -> Non
                 collector.left_out["on another focal plane or time point"] += 1
                 continue
             shapes = [collector.valid(shape) for shape in _shapes(feature["geometry"])]
-        except (ValueError, TypeError, KeyError, IndexError, AttributeError, shapely.errors.GEOSException):
+        except (
+            ValueError,
+            TypeError,
+            KeyError,
+            IndexError,
+            AttributeError,
+            OverflowError,
+            shapely.errors.GEOSException,
+        ):
             collector.left_out[NO_SHAPE] += 1
             continue
         if len(areas := [shape for shape in shapes if shapely.get_dimensions(shape) == 2]) > 1:

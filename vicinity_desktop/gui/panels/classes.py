@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import QPoint, Qt, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import (
     QCheckBox,
@@ -33,6 +33,9 @@ _ROLE = Qt.ItemDataRole.UserRole
 
 
 class ClassPanel(QWidget):
+    measured = Signal(float)
+    """The share of the outlined area that a person has reviewed."""
+
     def __init__(self, workspace: Workspace, exchange: Exchange) -> None:
         super().__init__()
         self._workspace = workspace
@@ -121,7 +124,8 @@ class ClassPanel(QWidget):
             item.setText(_AREA, f"{area.mm2:.{3 if area.mm2 < 10 else 1}f}" if area else "")
             item.setText(_PERCENT, f"{area.percent:.1f}" if area and area.percent is not None else "")
         total, confirmed = sum(area.mm2 for area in areas), sum(area.confirmed_mm2 for area in areas)
-        self._reviewed.setText(f"{total:.3f} mm² in all, {confirmed / total:.0%} confirmed" if total else "")
+        self._reviewed.setText(f"{total:.3f} mm² in all, {confirmed / total:.0%} reviewed" if total else "")
+        self.measured.emit(confirmed / (total or 1))
 
     def _on_click(self, item: QTreeWidgetItem) -> None:
         name, hidden = item.data(_NAME, _ROLE), self._workspace.look.hidden

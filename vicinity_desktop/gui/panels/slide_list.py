@@ -60,6 +60,7 @@ class SlideList(QListWidget):
         self._workspace = workspace
         self.paths: list[Path] = []
         self._summarised: set[Path] = set()
+        self._remarks: dict[Path, tuple[str, str]] = {}
         self._reading = False
         self._worker = Worker("slide list", workspace.failed.emit)
         self.setIconSize(QSize(_THUMBNAIL, _THUMBNAIL))
@@ -104,6 +105,17 @@ class SlideList(QListWidget):
             item.setSizeHint(QSize(0, _THUMBNAIL + 8))
         self._read_next()
 
+    def reorder(self, paths: list[Path]) -> None:
+        self.show_slides(paths)
+        if (session := self._workspace.session) and (path := session.slide.path.absolute()) in self.paths:
+            self.setCurrentRow(self.paths.index(path))
+
+    def remark(self, path: Path, text: str, fault: str | None = None) -> None:
+        """What a batch made of a slide. Its state is read again."""
+        self._remarks[path] = text, fault or ""
+        self._summarised.discard(path)
+        self._read_next()
+
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         self._read_next()
@@ -133,8 +145,9 @@ class SlideList(QListWidget):
     def _show(self, path: Path, summary: _Summary) -> None:
         if path in self.paths:
             item = self.item(self.paths.index(path))
-            item.setText(f"{path.name}\n{summary.state}")
-            item.setToolTip(tip(summary.fault or path.name))
+            remark, fault = self._remarks.get(path, ("", ""))
+            item.setText("\n".join(filter(None, (path.name, summary.state, remark))))
+            item.setToolTip(tip(summary.fault or fault or path.name))
             if summary.thumbnail:
                 item.setIcon(untinted(QPixmap.fromImage(summary.thumbnail)))
 

@@ -1,13 +1,14 @@
 """The status bar, and the banner above the slide."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QLabel, QProgressBar, QStatusBar, QToolButton
+from PySide6.QtCore import Qt, SignalInstance
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QLabel, QProgressBar, QStatusBar, QToolButton, QWidget
 
 from vicinity_desktop.gui.segmenting import Segmenting
+from vicinity_desktop.gui.tasks import Task
 from vicinity_desktop.gui.theme import button, label
 from vicinity_desktop.gui.view.camera import Point, scale_for
 from vicinity_desktop.gui.view.canvas import Canvas
@@ -19,22 +20,53 @@ DEVICE_NAMES = {"auto": "Best device", "cpu": "CPU", "cuda": "CUDA GPU"}
 _SECONDS_BEFORE_ESTIMATE = 3
 
 
+class ProgressRow(QWidget):
+    """Shown only while its work runs."""
+
+    def __init__(self, progressed: SignalInstance, cancel: Callable[[], object]) -> None:
+        super().__init__()
+        self._stage_began: tuple[Progress, float] | None = None
+        self.stage, self.bar, self.cancel = (
+            QLabel(textFormat=Qt.TextFormat.PlainText),
+            QProgressBar(textVisible=False),
+            button("Cancel", cancel),
+        )
+        self.bar.setFixedSize(100, 14)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.stage, self.bar, self.cancel):
+            layout.addWidget(widget)
+        progressed.connect(self._show)
+        self.hide()
+
+    def _show(self, now: Progress | None) -> None:
+        self.setVisible(now is not None)
+        if (
+            now is None
+            or not self._stage_began
+            or self._stage_began[0].stage != now.stage
+            or now.done < self._stage_began[0].done
+        ):
+            self._stage_began = (now, time.monotonic()) if now else None
+        if now and self._stage_began:
+            self.bar.setRange(0, 1000 if now.total else 0)
+            self.bar.setValue(round(1000 * now.done / (now.total or 1)))
+            first, began = self._stage_began
+            self.stage.setText(now.stage + time_left(first, now, time.monotonic() - began))
+
+
 class StatusBar(QStatusBar):
-    def __init__(self, canvas: Canvas, segmenting: Segmenting) -> None:
+    def __init__(self, canvas: Canvas, segmenting: Segmenting, tasks: Sequence[Task]) -> None:
         super().__init__()
         self._canvas, self._segmenting, self._workspace = canvas, segmenting, canvas.workspace
-        self._stage_began: tuple[Progress, float] | None = None
-        self.stage, self.device, self.position, self.magnification = (
-            QLabel(textFormat=Qt.TextFormat.PlainText) for _ in range(4)
-        )
+        self.device, self.position, self.magnification = (QLabel(textFormat=Qt.TextFormat.PlainText) for _ in range(3))
         # Fixed sizes spare the window a new layout at every move of the mouse.
         for readout, width in ((self.position, 150), (self.magnification, 52)):
             readout.setFixedSize(width, 22)
             readout.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self.bar = QProgressBar(textVisible=False)
-        self.bar.setFixedSize(120, 14)
-        self.cancel = button("Cancel", segmenting.cancel)
-        for widget in (self.stage, self.bar, self.cancel, self.device, self.position, self.magnification):
+        self.run = ProgressRow(segmenting.progressed, segmenting.cancel)
+        others = [ProgressRow(task.progressed, task.cancel) for task in tasks]
+        for widget in (*others, self.run, self.device, self.position, self.magnification):
             self.addPermanentWidget(widget)
         self.zooms = {f"{power}×": QToolButton() for power in MAGNIFICATIONS} | {"Fit": QToolButton()}
         zooming = [*(partial(canvas.magnify, power) for power in MAGNIFICATIONS), canvas.fit]
@@ -46,10 +78,10 @@ class StatusBar(QStatusBar):
             self.addPermanentWidget(zoom)
         canvas.moved.connect(self._show_magnification)
         canvas.pointed.connect(self._show_position)
-        segmenting.progressed.connect(self._show_progress)
+        segmenting.progressed.connect(lambda _: self._show_device())
         segmenting.model_changed.connect(self._show_device)
         self._workspace.told.connect(lambda text: self.showMessage(text, 15000))
-        self._show_progress(None)
+        self._show_device()
         self._show_magnification()
 
     def _show_magnification(self) -> None:
@@ -69,18 +101,6 @@ class StatusBar(QStatusBar):
         segmenter, chosen = self._segmenting.segmenter, self._segmenting.device
         self.device.setText((segmenter and segmenter.network.device_label) or DEVICE_NAMES.get(chosen, chosen))
 
-    def _show_progress(self, now: Progress | None) -> None:
-        for widget in (self.stage, self.bar, self.cancel):
-            widget.setVisible(now is not None)
-        self._show_device()
-        if now is None or not self._stage_began or self._stage_began[0].stage != now.stage:
-            self._stage_began = (now, time.monotonic()) if now else None
-        if now and self._stage_began:
-            self.bar.setRange(0, 1000 if now.total else 0)
-            self.bar.setValue(round(1000 * now.done / (now.total or 1)))
-            first, began = self._stage_began
-            self.stage.setText(now.stage + time_left(first, now, time.monotonic() - began))
-
 
 def time_left(first: Progress, now: Progress, seconds_between: float) -> str:
     if seconds_between < _SECONDS_BEFORE_ESTIMATE or now.done <= first.done:
@@ -95,7 +115,8 @@ class Banner(QFrame):
     def __init__(self, workspace: Workspace, export: Callable[[], object]) -> None:
         super().__init__()
         self.setObjectName("banner")
-        self._workspace, self._warning = workspace, ""
+        self._workspace, self._warnings = workspace, list[str]()
+        self._had_slide = False
         self.text = label()
         self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.export, self._close = button("Export…", export), button("Dismiss", self._dismiss)
@@ -104,22 +125,30 @@ class Banner(QFrame):
         layout.addWidget(self.export)
         layout.addWidget(self._close)
         workspace.warned.connect(self._warn)
-        workspace.opened.connect(lambda: self._warn(""))
+        workspace.opened.connect(self._on_opened)
         workspace.changed.connect(self._refresh)
         self.hide()
 
     def _warn(self, text: str) -> None:
-        self._warning = text
+        self._warnings = [*(each for each in self._warnings if each != text), text][-2:]
         self._refresh()
 
+    def _on_opened(self) -> None:
+        if self._had_slide:  # what was said at launch concerns no slide
+            self._dismiss()
+        self._had_slide = True
+
     def _dismiss(self) -> None:
-        self._warn("")
+        self._warnings = []
+        self._refresh()
 
     def _refresh(self) -> None:
         unsaved = self._workspace.session and self._workspace.session.now.save_error
         self.text.setText(
-            f"Your latest changes are not saved. Export them to keep them. {unsaved}" if unsaved else self._warning
+            f"Your latest changes are not saved. Export them to keep them. {unsaved}"
+            if unsaved
+            else "\n".join(self._warnings)
         )
         self.export.setVisible(bool(unsaved))
         self._close.setVisible(not unsaved)
-        self.setVisible(bool(unsaved or self._warning))
+        self.setVisible(bool(unsaved or self._warnings))

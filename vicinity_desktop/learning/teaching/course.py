@@ -1,5 +1,6 @@
 """All that a model has been taught, slide by slide, and the model that results."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -10,8 +11,8 @@ import safetensors.numpy
 import shapely
 
 from vicinity_desktop.annotations.classes import TissueClass, folded
-from vicinity_desktop.errors import TrainingDataError
-from vicinity_desktop.files import write_atomically
+from vicinity_desktop.errors import ModelError, TrainingDataError
+from vicinity_desktop.files import data_folder, write_atomically
 from vicinity_desktop.inference.segmentation import Request, Segmenter
 from vicinity_desktop.learning.labels import UNLABELLED, Outlines
 from vicinity_desktop.learning.teaching.lessons import Lesson, patches_under, take_lesson
@@ -33,7 +34,6 @@ class Course:
 
     @classmethod
     def stored_in(cls, path: Path) -> "Course":
-        """A model file, or a file from `keep`."""
         if (part := files.read_part(path, TAUGHT)) is None:
             return cls()
         facts, tensors = part
@@ -109,11 +109,36 @@ class Course:
         files.save_with_part(model, TAUGHT, facts, tensors | vars(taught.head), path, overwrite=overwrite)
         return ModelFile.open(path)
 
-    def keep(self, path: Path) -> None:
-        """The lessons alone."""
+    def keep(self, model: ModelFile) -> None:
+        """Store the lessons alone in the user's data folder, as what this model has been taught since it was saved."""
         facts, tensors = self._part()
         stored = safetensors.numpy.save(files.prefixed(TAUGHT, tensors), files.metadata({TAUGHT: facts}))
-        write_atomically(path, stored, overwrite=True)
+        write_atomically(_kept_path(model), stored, overwrite=True)
+
+    @classmethod
+    def kept_for(cls, model: ModelFile, monitor: Monitor = UNWATCHED) -> "Course":
+        """What `keep` stored, or else what the model's file holds. Lessons that cannot be read are set aside."""
+        if (path := _kept_path(model)).exists():
+            try:
+                return cls.stored_in(path)
+            except ModelError:
+                aside = path.rename(path.with_name(f"{path.stem}.unreadable-{uuid.uuid4().hex[:6]}"))
+                monitor.notice(
+                    f"The unsaved lessons cannot be read, and are kept as {aside}. Press Teach on each slide again."
+                )
+        return cls.stored_in(model.path)
+
+    @staticmethod
+    def is_kept_for(model: ModelFile) -> bool:
+        return _kept_path(model).exists()
+
+    @staticmethod
+    def drop_kept(model: ModelFile) -> None:
+        _kept_path(model).unlink(missing_ok=True)
+
+
+def _kept_path(model: ModelFile) -> Path:
+    return data_folder() / "lessons" / f"{model.digest}.safetensors"
 
 
 def lesson_from(

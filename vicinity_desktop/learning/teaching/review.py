@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from vicinity_desktop.annotations.content import Content, Picked
 from vicinity_desktop.memory.slide_memory import SlideMemory
@@ -80,11 +79,11 @@ class Tour:
             np.add(numbers, count, out=self._areas, where=numbers > 0)
             count += found - 1
         # Every border is doubtful, so it is the doubt inside an area that counts.
-        inside = ndimage.minimum_filter(doubt.doubt, 3) * 0.75 + doubt.doubt * 0.25 + 1
+        inside = cv2.erode(doubt.doubt, np.ones((3, 3), np.uint8)) * 0.75 + doubt.doubt * 0.25 + 1
         worth = np.bincount(self._areas.ravel(), inside.ravel())[1:]
         self._numbers = np.argsort(-worth, kind="stable")
-        self._worth, spans = worth[self._numbers], ndimage.find_objects(self._areas)
-        self._spans = [spans[number] for number in self._numbers]
+        self._worth, self._some_point = worth[self._numbers], np.zeros(count + 1, np.intp)
+        self._some_point[self._areas.ravel()] = np.arange(self._areas.size)
         cells, summaries = memory.summaries()
         self._tile_of = {cell: number for number, cell in enumerate(map(tuple, cells.tolist()))}
         sample = summaries[:: len(summaries) // 1000 + 1].astype(np.float32)
@@ -93,10 +92,11 @@ class Tour:
     def _area(self, rank: int) -> tuple[_Area, tuple[int, int], int]:
         """With its innermost point, and its size in points."""
         assert self._doubt is not None
-        rows, cols = span = self._spans[rank]
-        mask = self._areas[span] == self._numbers[rank] + 1
+        number = self._numbers[rank] + 1
+        top, left = (int(each) // _WINDOW * _WINDOW for each in divmod(self._some_point[number], len(self._areas[0])))
+        mask = self._areas[top : top + _WINDOW, left : left + _WINDOW] == number
         depth = cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L1, 3)[1:-1, 1:-1]
-        row, col = np.add(np.unravel_index(depth.argmax(), depth.shape), (rows.start, cols.start)).tolist()
+        row, col = np.add(np.unravel_index(depth.argmax(), depth.shape), (top, left)).tolist()
         looks = self._summaries[self._tile_of[col // _SIDE, row // _SIDE]] / self._spread
         return (
             _Area(int(self._doubt.labels[row, col]), (col // _WINDOW, row // _WINDOW), looks),

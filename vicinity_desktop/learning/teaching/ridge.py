@@ -11,7 +11,8 @@ Labels = NDArray[np.intp]
 
 _PENALTY = 0.007
 _ROUNDS = 3
-_POOL_WEIGHT = 1.0
+_NETWORKS_SAY, _POOLS_SAY = 0.15, 0.7
+"""Beside the examples' 1: of the network's own labels in the first round, and of the head's in later ones."""
 _CORRECTED_SHARE = 0.04
 
 
@@ -44,20 +45,20 @@ def fit_head(
     )
     gram += _PENALTY * np.eye(len(gram))
 
-    def solve(guesses: Labels | None, sureness: Floats) -> Floats:
+    def solve(guesses: Labels | None, sureness: Floats, say: float) -> Floats:
         if guesses is None or not len(guesses):
             return np.linalg.solve(gram, moments).astype(np.float32)
         more = _normal_equations(
             unknown,
             targets[guesses],
-            _balanced(guesses, sureness, least=8) * np.float32(_POOL_WEIGHT / len(contenders)),
+            _balanced(guesses, sureness, least=8) * np.float32(say / len(contenders)),
         )
         return np.linalg.solve(gram + more[0], moments + more[1]).astype(np.float32)
 
-    solution = solve(guesses, np.ones(len(pool), np.float32))
+    solution = solve(guesses, np.ones(len(pool), np.float32), _NETWORKS_SAY)
     for _ in range(_ROUNDS if len(contenders) > 1 else 0):
         shares = unknown @ solution
-        solution = solve(shares.argmax(axis=1), np.ptp(np.sort(shares)[:, -2:], axis=1).clip(max=0.5) * 2)
+        solution = solve(shares.argmax(axis=1), np.ptp(np.sort(shares)[:, -2:], axis=1).clip(max=0.5) * 2, _POOLS_SAY)
     slopes = scaling @ solution[:-1]
     weights = np.vstack([slopes, 10 * solution[-1] - centre @ slopes]).T
     return TaughtHead(np.ascontiguousarray(weights, np.float32), contenders.astype(np.int64), kept)

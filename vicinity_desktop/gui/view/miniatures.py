@@ -4,15 +4,11 @@ import math
 
 import cv2
 import numpy as np
-from PySide6.QtCore import QObject, QPointF
-from PySide6.QtGui import QPainter
 
 from vicinity_desktop.annotations.drawing import Layer
 from vicinity_desktop.gui.attention import Attention
-from vicinity_desktop.gui.jobs import Latest
-from vicinity_desktop.gui.segmenting import Segmenting
-from vicinity_desktop.gui.view.canvas import Canvas
-from vicinity_desktop.gui.view.instruments import caption
+from vicinity_desktop.gui.view.layers import MakeDrawing, SlideWide
+from vicinity_desktop.gui.workspace import Workspace
 from vicinity_desktop.memory.ellipses import Ellipse
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.source import Box
@@ -54,40 +50,11 @@ class Miniatures:
         return layer
 
 
-class EllipseLayer(QObject):
-    def __init__(self, canvas: Canvas, attention: Attention, segmenting: Segmenting) -> None:
-        super().__init__(canvas)
-        self._canvas, self._attention = canvas, attention
-        self._shown, self._legend = False, ""
-        self._fitting: Latest[Miniatures | None] | None = None
-        canvas.workspace.opened.connect(self._on_opened)
-        canvas.instruments.append(self._paint_legend)
-        attention.maps_changed.connect(self._refit)
-        segmenting.progressed.connect(lambda now: None if now else self._refit())
+def ellipse_layer(attention: Attention, workspace: Workspace) -> SlideWide:
+    def prepare() -> MakeDrawing | None:
+        maps, session = attention.maps, workspace.session
+        if not (maps and session):
+            return None
+        return lambda: Miniatures(found, maps.grid.patch_px) if (found := maps.ellipses(session.monitor)) else None
 
-    def _on_opened(self) -> None:
-        session = self._canvas.workspace.session
-        self._fitting = session.latest("ellipses", self._show) if session else None
-
-    def set_shown(self, shown: bool) -> None:
-        self._shown = shown
-        self._refit()
-
-    def _refit(self) -> None:
-        maps, session = self._attention.maps, self._canvas.workspace.session
-        if not (self._shown and maps and session and self._fitting):
-            self._show(None)
-            return
-        self._legend = "Fitting ellipses…"
-        self._canvas.redraw()
-        self._fitting.request(
-            lambda: Miniatures(found, maps.grid.patch_px) if (found := maps.ellipses(session.monitor)) else None
-        )
-
-    def _show(self, miniatures: Miniatures | None) -> None:
-        self._legend = "Red: looks far.  Blue: looks near." if miniatures else "Segment the slide to see its attention."
-        self._canvas.set_extra(miniatures if self._shown else None)
-
-    def _paint_legend(self, painter: QPainter) -> None:
-        if self._shown:
-            caption(painter, QPointF(self._canvas.camera.width / 2, self._canvas.camera.height - 26), self._legend)
+    return SlideWide(prepare, "Red: looks far.  Blue: looks near.", "Segment the slide to see its attention.")
