@@ -26,7 +26,8 @@ def main() -> None:
     changes, chances = np.zeros(size), np.zeros(size)
     for path in options.slides:
         with Slide(path, mpp=options.mpp) as slide:
-            grid, polygons = segmenter.grid(slide), join_tiles(segmenter.segment(slide))
+            grid, tiles = segmenter.grid(slide), segmenter.segment(slide)
+            polygons = {name: list(join_tiles(tiles, name)) for name in segmenter.model.card.class_names}
             outlines = Outlines([(polygon, name) for name, parts in polygons.items() for polygon in parts])
             truth = outlines.load(list(polygons), (slide.width_px, slide.height_px))
         labels = truth.read(0, 0, grid.width, grid.height, downsample=grid.downsample)

@@ -46,7 +46,14 @@ def command(path: Path, model: ModelFile, *options: str, empty_cache: bool = Tru
     home = Path(os.environ["VICINITY_HOME"])
     if empty_cache:
         shutil.rmtree(home, ignore_errors=True)
-    arguments = ["segment", path, "-o", home / "out", "--model", model.path, "--overwrite", *options]
+    shutil.rmtree(home / "out", ignore_errors=True)  # or a finished slide would be skipped
+    seconds, peak = timed("segment", path, "-o", home / "out", "--model", model.path, "--overwrite", *options)
+    with Slide(path) as slide, Segmenter(model, float32="--float32" in options).open_memory(slide) as memory:
+        return len(memory.decoded_cells()), seconds, peak
+
+
+def timed(*arguments: object) -> tuple[float, float]:
+    """Seconds and peak gigabytes of a command."""
     began, peak = time.perf_counter(), 0
     process = psutil.Popen([sys.executable, "-m", "vicinity_desktop", *arguments], stdout=subprocess.DEVNULL)
     while True:
@@ -59,8 +66,7 @@ def command(path: Path, model: ModelFile, *options: str, empty_cache: bool = Tru
     seconds = time.perf_counter() - began
     if status:
         raise SystemExit(status)
-    with Slide(path) as slide, Segmenter(model, float32="--float32" in options).open_memory(slide) as memory:
-        return len(memory.decoded_cells()), seconds, peak / 1e9
+    return seconds, peak / 1e9
 
 
 def plain(path: Path, model: ModelFile, device: torch.device) -> tuple[float, dict[tuple[int, int], np.ndarray]]:

@@ -7,6 +7,7 @@ import pytest
 
 from tests import support
 from vicinity_desktop.annotations.document import Document
+from vicinity_desktop.cli.main import run
 from vicinity_desktop.networks.weights import save_model
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
@@ -34,6 +35,29 @@ def home(tmp_path, monkeypatch):
 def model(tmp_path_factory):
     card = support.small_card()
     return save_model(support.random_network(card), card, tmp_path_factory.mktemp("model") / "small.safetensors")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Quick to train."""
+    card = support.small_card(encoder="tu-test_resnet")
+    return save_model(support.random_network(card), card, tmp_path_factory.mktemp("model") / "tiny.safetensors")
+
+
+@pytest.fixture
+def brief_classifier_training(monkeypatch):
+    monkeypatch.setattr("vicinity_desktop.learning.cohorts.fitting._FEWEST_STEPS", 15)
+
+
+@pytest.fixture
+def vicinity(capsys):
+    def call(*arguments, status=0):
+        """Returns standard output, or on failure standard error."""
+        actual, printed = run(list(map(str, arguments))), capsys.readouterr()
+        assert actual == status, printed.err
+        return printed.err if status else printed.out
+
+    return call
 
 
 @pytest.fixture

@@ -14,7 +14,9 @@ import tifffile
 import torch
 
 from vicinity_desktop.annotations.classes import TissueClass
+from vicinity_desktop.annotations.formats.export import export_geojson
 from vicinity_desktop.annotations.proposals import Tile
+from vicinity_desktop.annotations.regions import Identity, Region, State, new_id
 from vicinity_desktop.networks.card import Card, Design
 from vicinity_desktop.networks.maf import MAF
 
@@ -46,6 +48,13 @@ def write_slide(path, pixels, mpp=1.0, steps=(1,), **options):
     return path
 
 
+def spoil_tile(path, number, page=0):
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        file.seek(tiff.pages[page].dataoffsets[number])
+        file.write(b"?" * tiff.pages[page].databytecounts[number])
+    return path
+
+
 def write_slide_with_bounds(path, pixels):
     """The scanner left out two columns and one row of tiles, so the bounds start at (256, 128)."""
     height, width = pixels.shape[0] + 128, pixels.shape[1] + 256
@@ -66,6 +75,42 @@ def write_slide_with_bounds(path, pixels):
         metadata=None,
     )
     return path
+
+
+DABS = {
+    name: shapely.MultiPoint([(192 * third + x, y) for x, y in ((40, 40), (100, 130), (150, 210), (60, 200))]).buffer(
+        10
+    )
+    for third, name in enumerate(("Pale", "Dark", "Red"))
+}
+"""On `three_tissues`."""
+
+
+def three_tissues(seed=0):
+    """576 × 256 px, in upright thirds."""
+    colors = np.array([(205, 135, 175), (60, 20, 110), (190, 30, 60)], np.uint8).repeat(192, axis=0)
+    return tissue_pixels(576, 256, seed) // 8 + colors
+
+
+def write_regions(path, shapes):
+    regions = [Region(Identity(id=new_id(), state=State.DRAWN, class_name=name), each) for name, each in shapes.items()]
+    export_geojson(regions, [], path)
+    return path
+
+
+def write_cohort(folder):
+    """Three patients, each with a pale and a dark slide."""
+    rows = ["slide,label,group"]
+    for seed in range(3):
+        for third, name in enumerate(("pale", "dark")):
+            write_slide(folder / f"{name} {seed}.tif", three_tissues(seed)[:128, 192 * third : 192 * third + 192])
+            rows.append(f"{name} {seed},{name},{seed}")
+    (folder / "labels.csv").write_text("\n".join(rows))
+    return folder / "labels.csv"
+
+
+def shape_of(tiles, name):
+    return shapely.union_all([tile.outlines.get(name) for tile in tiles])
 
 
 def small_card(**design):

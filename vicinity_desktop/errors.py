@@ -37,6 +37,10 @@ class DamagedStoreError(StoreError):
     """The annotation store holds nonsense, or is no longer the file that was opened."""
 
 
+class DamagedCacheError(StoreError):
+    """A slide's memory held nonsense, and has been removed."""
+
+
 class OutputError(VicinityError):
     """A result cannot be written."""
 

@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -8,23 +9,21 @@ import shapely
 from PIL import Image
 
 from tests.learning.test_learning import write_set
-from tests.support import NECROSIS, loaded_as_qupath_would, tissue_pixels, write_slide, write_slide_with_bounds
+from tests.support import (
+    DABS,
+    NECROSIS,
+    loaded_as_qupath_would,
+    three_tissues,
+    tissue_pixels,
+    write_cohort,
+    write_regions,
+    write_slide,
+    write_slide_with_bounds,
+)
 from vicinity_desktop.annotations import edits
 from vicinity_desktop.annotations.document import Document
-from vicinity_desktop.cli.main import run
 from vicinity_desktop.slides.sample import KINDS, paint_sample
 from vicinity_desktop.slides.slide import Slide
-
-
-@pytest.fixture
-def vicinity(capsys):
-    def call(*arguments, status=0):
-        """Returns standard output, or on failure standard error."""
-        actual, printed = run(list(map(str, arguments))), capsys.readouterr()
-        assert actual == status, printed.err
-        return printed.err if status else printed.out
-
-    return call
 
 
 def test_info_describes_slides_and_models(vicinity, slide_path):
@@ -85,11 +84,49 @@ def test_convert_places_regions_by_the_slides_bounds(vicinity, tmp_path):
     assert loaded_as_qupath_would(tmp_path / "out.geojson")[0][1].bounds == (244, 172, 344, 252)
 
 
-def test_train_then_evaluate(vicinity, tmp_path, model):
+def test_train_then_evaluate(vicinity, tmp_path, tiny_model):
+    model = tiny_model
     data, trained = write_set(tmp_path, 2), tmp_path / "new.safetensors"
-    vicinity("train", data, "-o", trained, "--model", model.path, "--max-minutes", 0.03)
+    vicinity(
+        "train", data, "-o", trained, "--model", model.path, "--max-minutes", 0.03, "--picture", tmp_path / "scores.png"
+    )
+    with Image.open(tmp_path / "scores.png") as picture:
+        assert picture.width > 800
     assert set(json.loads(vicinity("evaluate", data, "--model", trained, "--json"))["dice"]) == {"Light", "Dark"}
     assert "knows none of these classes" in vicinity("evaluate", data, "--model", model.path, status=1)
+
+
+def test_teach_then_segment(vicinity, tmp_path, model):
+    slide, strokes = write_slide(tmp_path / "a.tif", three_tissues()), write_regions(tmp_path / "strokes.geojson", DABS)
+    taught = tmp_path / "taught.safetensors"
+    vicinity("teach", slide, strokes, "-o", taught, "--model", model.path, "--only-drawn-classes")
+    vicinity("segment", write_slide(tmp_path / "b.tif", three_tissues(seed=9)), "-o", tmp_path, "--model", taught)
+    found = {
+        p["classification"]["name"]: shape
+        for p, shape in sorted(loaded_as_qupath_would(tmp_path / "b.geojson"), key=lambda pair: pair[1].area)
+    }
+    assert [found[name].centroid.x for name in DABS] == pytest.approx([96, 288, 480], abs=15)
+    elsewhere = write_regions(tmp_path / "far.geojson", {"Pale": shapely.box(5000, 5000, 5020, 5020)})
+    assert "lies on the tissue" in vicinity("teach", slide, elsewhere, "-o", taught, "--model", model.path, status=1)
+
+
+def test_train_a_classifier_then_classify(vicinity, tmp_path, tiny_model, brief_classifier_training):
+    table, trained, scores = write_cohort(tmp_path), tmp_path / "c.safetensors", tmp_path / "scores.csv"
+    report = json.loads(
+        vicinity("train-classifier", table, "-o", trained, "--model", tiny_model.path, "--folds", 2, "--json")
+    )
+    assert report["auc"] == report["accuracy"] == report["macro_f1"] == 1 and len(report["baselines"]) == 3
+    assert json.loads(vicinity("info", trained, "--json"))["classes"] == ["dark", "pale"]
+    (tmp_path / "=broken.svs").touch()
+    assert "broken.svs" in vicinity("classify", tmp_path, "--model", trained, "-o", scores, status=1)
+    rows = list(csv.DictReader(scores.read_text("utf-8-sig").splitlines()))
+    assert rows[0]["slide"] == "'=broken.svs" and [row["predicted"] for row in rows] == [
+        "",
+        *["dark"] * 3,
+        *["pale"] * 3,
+    ]
+    assert "vicinity classify" in vicinity("segment", tmp_path, "-o", tmp_path, "--model", trained, status=1)
+    assert "train-classifier" in vicinity("classify", tmp_path, "--model", "starter", "-o", scores, status=1)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,10 @@ class Driver:
 
     def segment(self):
         self.keys("Ctrl+Return")
-        self.until(lambda: not self.window.segmenting.running)
+        return self.idle()
+
+    def idle(self):
+        self.until(lambda: not self.workspace.session.pending and not self.window.segmenting.running)
         return self.settle()
 
     @property

@@ -29,9 +29,9 @@ def write_set(folder, count=4):
     return folder
 
 
-def test_training_learns_new_classes_and_scores_them_on_held_out_groups(tmp_path, model):
+def test_training_learns_new_classes_and_scores_them_on_held_out_groups(tmp_path, tiny_model):
     recipe = Recipe(
-        start=model, schedule=Schedule(steps=80, batch_size=8, learning_rate=3e-3, crop_share=0), device="cpu"
+        start=tiny_model, schedule=Schedule(steps=80, batch_size=8, learning_rate=3e-3, crop_share=0), device="cpu"
     )
     result = train(recipe.survey(find_labelled_slides(write_set(tmp_path))), tmp_path / "new.safetensors", recipe)
     trained, scores = result.model, result.scores

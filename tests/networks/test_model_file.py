@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 import safetensors.torch
@@ -50,3 +50,24 @@ def test_attention_skips_the_centre_and_absent_slots(position):
     torch.testing.assert_close(attention[0, :, [3, 20]].sum(dim=1), torch.ones(2))
     assert torch.allclose(attention[0, :, 3], attention[0, :, 20]) == (position == "none")
     assert not context[1].any() and not attention[1].any()
+
+
+def test_the_cheap_order_for_training_gives_the_same_attention():
+    layer, embeddings = NeighbourhoodAttention(small_card().design), torch.randn(40, 64)
+    neighbours = torch.randint(-1, 40, (3, 25))
+    queries, keys, values = layer.project(embeddings)
+    torch.testing.assert_close(
+        layer.among(embeddings[:3], embeddings, neighbours), layer(queries[:3], keys, values, neighbours)
+    )
+
+
+def test_a_model_of_format_1_opens_under_its_old_name(tmp_path):
+    starter = ModelFile.open()
+    tensors = {key: each for key, each in safetensors.torch.load_file(starter.path).items() if "familiar" not in key}
+    card = {key: value for key, value in asdict(starter.card).items() if key != "stain_target"}
+    safetensors.torch.save_file(
+        tensors, tmp_path / "old.safetensors", {"vicinity": json.dumps(card | {"format_version": 1})}
+    )
+    old = ModelFile.open(tmp_path / "old.safetensors")
+    assert old.label == "deeplabv3plus-resnet18-c1803c1bc652" and old.card == starter.card
+    assert torch.equal(load_network(old).head.bias, tensors["head.bias"])

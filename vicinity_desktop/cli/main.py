@@ -1,7 +1,6 @@
 """The `vicinity` command."""
 
 import io
-import multiprocessing
 import sys
 from importlib.metadata import version
 
@@ -67,7 +66,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    multiprocessing.freeze_support()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may hold letters that the terminal lacks
     sys.exit(run(sys.argv[1:]))

@@ -161,8 +161,8 @@ def segment(
             for path, shares_name in zip(paths, sharing_a_name(paths), strict=True):
                 outcomes[path] = _segment_here(batch, path, shares_name)
     finally:
-        if outcomes:
-            write_summary(batch, [outcomes[path] for path in paths if path in outcomes])
+        if outcomes and not write_summary(batch, [outcomes[path] for path in paths if path in outcomes]):
+            console.say(f"{output / SUMMARY}: left as it is, since it is not Vicinity's. Move it, or add --overwrite.")
     raise typer.Exit(int(any(outcome.status == "failed" for outcome in outcomes.values())))
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from vicinity_desktop.errors import SlideError
 from vicinity_desktop.inference.segmentation import Segmenter
 from vicinity_desktop.memory.familiarity import COLOUR
+from vicinity_desktop.memory.slide_memory import rebuilding
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.slide import Slide
@@ -26,6 +27,7 @@ class Bag:
     """Tiles × 2: column and row."""
 
 
+@rebuilding
 def bag_of(segmenter: Segmenter, slide: Slide, monitor: Monitor = UNWATCHED) -> Bag:
     """Only the encoder runs, and only for tiles that the memory lacks."""
     with segmenter.open_memory(slide) as memory:

@@ -135,8 +135,11 @@ def take_home(batch: Batch, path: Path, outcome: Outcome) -> None:
         adopt_proposals(Segmenter(batch.model), slide, document, request, batch.folder / outcome.output)
 
 
-def write_summary(batch: Batch, outcomes: Sequence[Outcome]) -> Path:
-    """This run's slides, then those of earlier runs whose files are still in the folder. Folders are not named."""
+def write_summary(batch: Batch, outcomes: Sequence[Outcome]) -> bool:
+    """This run's slides, then those of earlier runs whose files are still in the folder.
+
+    It names no folder. Returns False if a file of someone else's is in the way.
+    """
     path, written = batch.folder / SUMMARY, {outcome.output for outcome in outcomes}
     receipts = sorted((batch.folder / _RECEIPTS).glob("*.json"))
     earlier = (_vouched_for(batch.folder / each.stem, each)[1] for each in receipts if each.stem not in written)
@@ -156,5 +159,6 @@ def write_summary(batch: Batch, outcomes: Sequence[Outcome]) -> Path:
         ours = not path.exists() or path.read_bytes().startswith(csv_bytes([_SUMMARY_COLUMNS]).rstrip())
     except OSError as error:
         raise OutputError(f"{path}: cannot be read ({error.strerror}). Move it away.") from error
-    write_atomically(path, content, overwrite=batch.overwrite or ours)
-    return path
+    if ours or batch.overwrite:
+        write_atomically(path, content, overwrite=True)
+    return ours or batch.overwrite

@@ -14,6 +14,7 @@ from vicinity_desktop.annotations.proposals import Tile, proposed_regions
 from vicinity_desktop.annotations.shapes import area_of, polygons_of, tidy
 from vicinity_desktop.inference import outlining
 from vicinity_desktop.inference.segmentation import WHOLE_SLIDE, Request, Segmenter
+from vicinity_desktop.memory.slide_memory import rebuilding
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.slide import Slide
 
@@ -62,6 +63,7 @@ class Proposals:
     """Some of the slide could not be read."""
 
 
+@rebuilding
 def proposals_as_geojson(
     segmenter: Segmenter, slide: Slide, document: Document, min_area_um2: float, monitor: Monitor = UNWATCHED
 ) -> Proposals:

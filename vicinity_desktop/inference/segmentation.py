@@ -16,7 +16,7 @@ from vicinity_desktop.annotations.proposals import Tile, mend_seams
 from vicinity_desktop.inference.loading import LazyNetwork
 from vicinity_desktop.inference.outlining import Layout, Outliner
 from vicinity_desktop.inference.plan import BLOCK, blocks_of
-from vicinity_desktop.memory.slide_memory import SlideMemory, memory_path
+from vicinity_desktop.memory.slide_memory import SlideMemory, memory_path, rebuilding
 from vicinity_desktop.memory.teaching import Scores
 from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.progress import UNWATCHED, Monitor, ignore
@@ -82,6 +82,7 @@ class Segmenter:
     def grid(self, slide: Slide) -> PatchGrid:
         return PatchGrid.over(slide, mpp=self.model.card.mpp, patch_size=self.model.card.design.patch_size)
 
+    @rebuilding
     def segment(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> list[Tile]:
         """The final tiles, row by row. A cancelled run resumes where it stopped."""
         finals: dict[Box, Tile] = {}

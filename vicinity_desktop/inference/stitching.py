@@ -16,7 +16,7 @@ SAMPLE_STEP = 4
 """The model's pixels between two samples of a field."""
 
 _SMOOTHING_SAMPLES = 1.2
-_SHORT_RAMP, _LONG_RAMP = 6, 28  # in samples; the long one stays within half a patch
+_SHORT_RAMP, _LONG_RAMP = 6, 28  # in samples, and never more than half a patch
 _JUMP_SMOOTHING_SAMPLES = 4.0
 
 
@@ -55,6 +55,7 @@ def _blend_seams(field: Field, known: NDArray[np.bool_], seams: range) -> None:
         jump = (field[..., seam] - field[..., seam - 1]) * (known[:, seam] & known[:, seam - 1])
         broad = cv2.GaussianBlur(jump, (0, 1), _JUMP_SMOOTHING_SAMPLES, borderType=cv2.BORDER_REPLICATE)
         for part, length in ((broad, _LONG_RAMP), (jump - broad, _SHORT_RAMP)):
+            length = min(length, seams.step // 2)
             ramp = part[..., None] * (1 - (np.arange(length, dtype=np.float32) + 0.5) / length) / 2
             after, before = field[..., seam : seam + length], field[..., seam - 1 :: -1][..., :length]
             after -= ramp[..., : after.shape[-1]]

@@ -23,7 +23,7 @@ from vicinity_desktop.slides.tissue import detect_tissue
 Layers = NDArray[np.uint8]
 """Height × width × 4: red, green, blue and label."""
 
-_CENSUS_SIDE = 16
+_CENSUS_SIDE, _CENSUS_ROWS = 64, 8
 _CACHE_BYTES = 1 << 30
 _OPEN_SLIDES = 8
 
@@ -44,10 +44,15 @@ class _OpenSlides(cachetools.LRUCache[int, tuple[Slide, Truth]]):
 def label_census(truth: Truth, grid: PatchGrid, label_count: int) -> NDArray[np.float32]:
     """Rows × columns × labels: the share of each patch that each label covers."""
     rows, cols = grid.shape
-    side = _CENSUS_SIDE
-    coarse = truth.read(0, 0, cols * side, rows * side, downsample=grid.patch_px / side)
-    by_patch = coarse.reshape(rows, side, cols, side)
-    return np.stack([(by_patch == label).mean(axis=(1, 3), dtype=np.float32) for label in range(label_count)], axis=-1)
+    side, shares = _CENSUS_SIDE, np.zeros((rows, cols, label_count), np.float32)
+    for top in range(0, rows, _CENSUS_ROWS):
+        band = shares[top : top + _CENSUS_ROWS]
+        labels = truth.read(0, top * side, cols * side, len(band) * side, downsample=grid.patch_px / side)
+        for label in np.flatnonzero(cv2.calcHist([labels], [0], None, [256], [0, 256])[:label_count]):
+            band[..., label] = cv2.resize(
+                (labels == label).astype(np.float32), (cols, len(band)), interpolation=cv2.INTER_AREA
+            )
+    return shares
 
 
 class PatchIndex:

@@ -1,19 +1,20 @@
 """What a network made of one slide, kept so that nothing is computed twice."""
 
+import functools
 import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 import cachetools
 import numpy as np
 from numpy.typing import NDArray
 
-from vicinity_desktop.errors import StoreError
+from vicinity_desktop.errors import DamagedCacheError, StoreError
 from vicinity_desktop.files import cache_folder, is_damaged_database
 from vicinity_desktop.memory.teaching import PatchFeatures, Scores, TaughtHead
 from vicinity_desktop.slides import tissue
@@ -22,6 +23,8 @@ from vicinity_desktop.slides.slide import Slide
 from vicinity_desktop.slides.source import Box
 from vicinity_desktop.slides.tissue import Tissue
 
+P = ParamSpec("P")
+T = TypeVar("T")
 _VERSION = 2
 _RECIPES_KEPT, _TAUGHT_PATCHES_KEPT = 8, 1024
 _DEFAULT_CAP_GB = 10
@@ -53,7 +56,7 @@ class SlideMemory:
     def __init__(self, path: Path | None, head: TaughtHead | None = None) -> None:
         self._path, self._head = path, head
         self._taught: cachetools.LRUCache[Cell, Scores] = cachetools.LRUCache(_TAUGHT_PATCHES_KEPT)
-        self._lock = threading.Lock()
+        self._lock, self._damaged = threading.Lock(), False
         with self._explained():
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,9 +74,14 @@ class SlideMemory:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            if self._path and is_damaged_database(error):
-                _remove(self._path)
-                raise StoreError(f"{self._path}: the cache was damaged and has been removed. Segment again.") from error
+            if self._path and (self._damaged or is_damaged_database(error)):
+                if not self._damaged:
+                    self._db.close()
+                    _remove(self._path)
+                self._damaged = True
+                raise DamagedCacheError(
+                    f"{self._path}: the cache was damaged and has been removed. Segment again."
+                ) from error
             raise StoreError(
                 f"{self._path}: the cache cannot be used ({error}). Free some disk space, or set VICINITY_HOME."
             ) from error
@@ -215,6 +223,19 @@ class SlideMemory:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def rebuilding(work: Callable[P, T]) -> Callable[P, T]:
+    """For work that fills the memory: if that turns out to be damaged, the work starts again."""
+
+    @functools.wraps(work)
+    def twice(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return work(*arguments, **options)
+        except DamagedCacheError:
+            return work(*arguments, **options)
+
+    return twice
 
 
 def _rows(cells: Sequence[Cell], arrays: NDArray[Any], *shared: int) -> list[tuple[object, ...]]:

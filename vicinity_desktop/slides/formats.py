@@ -11,10 +11,8 @@ from vicinity_desktop.slides.picture_source import PictureSource
 from vicinity_desktop.slides.source import Metadata, PixelSource
 from vicinity_desktop.slides.tiff_source import TiffSource
 
-SLIDE_SUFFIXES = (
-    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".dcm", ".avs"),
-    *(".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".png", ".jpg", ".jpeg"),
-)
+SCANNER_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs", ".qptiff")
+SLIDE_SUFFIXES = (*SCANNER_SUFFIXES, ".dcm", ".tif", ".tiff", ".btf", ".tf8", ".png", ".jpg", ".jpeg")
 # Vendors whose pyramid is ordinary TIFF pages. OpenSlide would interpolate their levels at fractional origins.
 _PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
 _SAMPLES, _SAMPLE_BYTES = 256, 1 << 16

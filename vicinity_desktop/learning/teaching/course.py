@@ -17,6 +17,7 @@ from vicinity_desktop.inference.segmentation import Request, Segmenter
 from vicinity_desktop.learning.labels import UNLABELLED, Outlines
 from vicinity_desktop.learning.teaching.lessons import Lesson, patches_under, take_lesson
 from vicinity_desktop.learning.teaching.ridge import fit_head
+from vicinity_desktop.memory.slide_memory import rebuilding
 from vicinity_desktop.networks import card as files
 from vicinity_desktop.networks.card import TAUGHT, ModelFile, Tensors, classes_from
 from vicinity_desktop.progress import UNWATCHED, Monitor
@@ -141,6 +142,7 @@ def _kept_path(model: ModelFile) -> Path:
     return data_folder() / "lessons" / f"{model.digest}.safetensors"
 
 
+@rebuilding
 def lesson_from(
     segmenter: Segmenter, slide: Slide, outlines: Outlines, classes: Sequence[TissueClass], monitor: Monitor = UNWATCHED
 ) -> Lesson | None:

@@ -40,7 +40,8 @@ def patches_under(outlines: Outlines, grid: PatchGrid) -> dict[str, list[Cell]]:
         if name is None or len(found.setdefault(name, {})) >= _PATCHES_A_CLASS:
             continue
         (left, top), (right, bottom) = grid.cell_at(*polygon.bounds[:2]), grid.cell_at(*polygon.bounds[2:])
-        cells = np.mgrid[max(left, 0) : min(right + 1, grid.shape[1]), max(top, 0) : min(bottom + 1, grid.shape[0])]
+        cols, rows = np.clip([left, right + 1], 0, grid.shape[1]), np.clip([top, bottom + 1], 0, grid.shape[0])
+        cells = np.mgrid[slice(*cols), slice(*rows)]
         cells = rng.permutation(cells.reshape(2, -1).T)
         shapely.prepare(polygon)
         touched = cells[shapely.intersects(polygon, shapely.box(*(np.hstack([cells, cells + 1]) * grid.patch_px).T))]
