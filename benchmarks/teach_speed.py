@@ -31,7 +31,8 @@ def main() -> None:
     )
     canvas.magnify(10)
     pause(5)
-    rng, ticks, in_view, whole = np.random.default_rng(0), [time.perf_counter()], [], []
+    # Unseeded, because the memory keeps the outlines of a lesson that it has seen.
+    rng, ticks, in_view, whole = np.random.default_rng(), [time.perf_counter()], [], []
     heartbeat = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
     heartbeat.timeout.connect(lambda: ticks.append(time.perf_counter()))
     heartbeat.start()

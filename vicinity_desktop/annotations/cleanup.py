@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from vicinity_desktop.annotations.content import Picked, without
+from vicinity_desktop.annotations.content import Picked
 from vicinity_desktop.annotations.draft import ERASED, Draft
 from vicinity_desktop.annotations.pieces import cells_in, cut
 from vicinity_desktop.annotations.regions import Identity, Region, State
-from vicinity_desktop.annotations.shapes import SNAP_PX, polygons_of, union
+from vicinity_desktop.annotations.shapes import SNAP_PX, polygons_of, union, without
 
 
 def _targets(draft: Draft, picked: Sequence[Picked]) -> list[Region]:

@@ -15,7 +15,7 @@ from vicinity_desktop.annotations.classes import UNCLASSIFIED_COLOR, TissueClass
 from vicinity_desktop.annotations.pieces import cell_at, cell_box, cells_in, cut, join
 from vicinity_desktop.annotations.proposals import separate
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
-from vicinity_desktop.annotations.shapes import NOTHING, SNAP_PX, area_of, polygons_of, tidy, union
+from vicinity_desktop.annotations.shapes import NOTHING, SNAP_PX, polygons_of, tidy, union, without
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.source import Box, Color
 
@@ -53,16 +53,6 @@ class CellContent:
 
 
 EMPTY_CELL = CellContent()
-
-
-def without(shape: shapely.Geometry, removed: shapely.Geometry, *, snap: float | None = None) -> shapely.Geometry:
-    """The difference of two areas. It is `shape` itself if they do not overlap."""
-    polygons = shapely.get_parts(shape)
-    hit = shapely.intersects(polygons, removed)
-    if not hit.any():
-        return shape
-    rest = shapely.difference(area_of(polygons[hit]), removed, grid_size=snap)
-    return tidy([*polygons[~hit], rest])
 
 
 @dataclass(frozen=True, eq=False)

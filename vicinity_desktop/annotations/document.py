@@ -1,20 +1,24 @@
 """A slide's annotations as they are worked on: every change is stored at once, and can be undone."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import shapely
+
 from vicinity_desktop.annotations.classes import TissueClass
 from vicinity_desktop.annotations.content import Content, Pieces
 from vicinity_desktop.annotations.draft import Draft, pieces_in, with_changes
-from vicinity_desktop.annotations.pieces import cut
+from vicinity_desktop.annotations.pieces import cell_box, cut
 from vicinity_desktop.annotations.proposals import Tile, sheet
+from vicinity_desktop.annotations.shapes import union
 from vicinity_desktop.annotations.store import MARKS, RECOVERY, Key, Layer, Store, store_path
 from vicinity_desktop.errors import DamagedStoreError, StoreError
+from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.slide import Slide
 
 T = TypeVar("T")
@@ -178,15 +182,23 @@ class Document:
         self.edit(None, lambda draft: draft.settings.update({name: value}))
 
     def propose(self, tiles: Iterable[Tile], *, model: str, classes: Iterable[TissueClass]) -> None:
-        """Replace the proposals within each tile's frame."""
-        prepared = [(cut(tile.frame), {name: cut(shape) for name, shape in tile.outlines.items()}) for tile in tiles]
+        """Replace the proposals within each tile's frame. Frames must not overlap. Neighbours cost less together."""
+        frames, pieces = list[shapely.Geometry](), defaultdict[tuple[str, Cell], list[shapely.Geometry]](list)
+        for tile in tiles:
+            frames.append(tile.frame)
+            for name, shape in tile.outlines.items():
+                for cell, piece in cut(shape).items():
+                    pieces[name, cell].append(piece)
+        covered, merged = cut(union(frames)), {key: union(parts) for key, parts in pieces.items()}
 
         def change(draft: Draft) -> None:
             draft.add_classes(classes)
-            for frame, outlines in prepared:
-                draft.clear("model", frame)
-                for name, shapes in outlines.items():
-                    draft.add(sheet(name, model), shapes)
+            for cell, frame in covered.items():
+                if frame.equals(shapely.box(*cell_box(cell))):
+                    draft["model", cell] = ()
+            draft.clear("model", covered)
+            for (name, cell), shape in merged.items():
+                draft.add(sheet(name, model), {cell: shape})
             # Undoing a split or a clean-up must not bring back the proposals of an earlier run.
             for step in (*self._undo, *self._redo):
                 for key in step.cells.keys() & draft.cells.keys():

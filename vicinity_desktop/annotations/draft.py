@@ -7,9 +7,9 @@ from typing import Any
 import shapely
 
 from vicinity_desktop.annotations.classes import TissueClass
-from vicinity_desktop.annotations.content import CellContent, Content, Picked, Pieces, without
+from vicinity_desktop.annotations.content import CellContent, Content, Picked, Pieces
 from vicinity_desktop.annotations.regions import Identity, Region, State
-from vicinity_desktop.annotations.shapes import tidy, union
+from vicinity_desktop.annotations.shapes import tidy, union, without
 from vicinity_desktop.annotations.store import MARKS, Key, Layer
 from vicinity_desktop.slides.grid import Cell
 

@@ -9,13 +9,12 @@ import numpy as np
 import shapely
 
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
-from vicinity_desktop.annotations.shapes import NOTHING, polygons_of, tidy, without_straight_vertices
-from vicinity_desktop.workers import in_parallel
+from vicinity_desktop.annotations.shapes import NOTHING, polygons_of, tidy, union, without, without_straight_vertices
 
 _REGIONS_AT_ONCE = 2048
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tile:
     """All that a model proposes inside `frame`, by class. A tile that is not final will come again."""
 
@@ -55,29 +54,30 @@ def join_tiles(tiles: Sequence[Tile], name: str) -> Iterator[shapely.Polygon]:
         yield shapely.Polygon(polygon.exterior, [*polygon.interiors, *own]) if own else polygon
 
 
-def mend_seams(tiles: Sequence[Tile], smallest_px2: float) -> list[Tile]:
-    """The tiles that change once specks on their seams join their surroundings. A tile alone cannot tell a speck."""
-    frames = shapely.STRtree([tile.frame for tile in tiles])
+def mend_seams(tile: Tile, around: Sequence[Tile], smallest_px2: float) -> Tile:
+    """With the specks on its seams given to their surroundings. A tile alone cannot tell a speck from a corner.
 
-    def mended(tile: Tile) -> Tile | None:
-        outlines = dict(tile.outlines)
-        parts_of = cache(lambda number, name: shapely.get_parts(tiles[number].outlines.get(name, NOTHING)))
-        for name, shape in tile.outlines.items():
-            polygons = shapely.get_parts(shape)
-            for speck in polygons[shapely.area(polygons) < smallest_px2]:
-                near = np.concatenate([parts_of(number, name) for number in frames.query(speck)])
-                shapely.prepare(speck)
-                if shapely.area(near[shapely.intersects(speck, near)]).sum() >= smallest_px2:
-                    continue
-                outlines[name] = tidy(outlines[name] - speck)
-                shared = {other: (speck.boundary & each.boundary).length for other, each in outlines.items()}
-                if shared[host := max(shared, key=lambda other: shared[other])]:
-                    outlines[host] = tidy(outlines[host] | speck)
-        if all(outlines[name] is shape for name, shape in tile.outlines.items()):
-            return None
-        return replace(tile, outlines={name: shape for name, shape in outlines.items() if not shape.is_empty})
-
-    return [tile for tile in in_parallel(mended, tiles) if tile]
+    `around` includes the tile itself.
+    """
+    outlines, frames = dict(tile.outlines), np.array([each.frame for each in around])
+    parts_of = cache(lambda number, name: shapely.get_parts(around[number].outlines.get(name, NOTHING)))
+    for name in tile.outlines:
+        polygons = parts_of(around.index(tile), name)
+        for speck in polygons[shapely.area(polygons) < smallest_px2]:
+            shapely.prepare(speck)
+            near = np.concatenate(
+                [parts_of(number, name) for number in np.flatnonzero(shapely.intersects(speck, frames))]
+            )
+            if shapely.area(near[shapely.intersects(speck, near)]).sum() >= smallest_px2:
+                continue
+            outlines[name] = without(outlines[name], speck)
+            shared = {
+                other: (speck.boundary & each.boundary).length for other, each in outlines.items() if not each.is_empty
+            }
+            if any(shared.values()):
+                host = max(shared, key=lambda other: shared[other])
+                outlines[host] = union([outlines[host], speck])
+    return replace(tile, outlines={name: shape for name, shape in outlines.items() if not shape.is_empty})
 
 
 def proposed_regions(tiles: Sequence[Tile], *, slide: str, model: str) -> Iterator[Region]:

@@ -1,6 +1,7 @@
 """Small operations on areas that always give valid areas back."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,27 @@ def repaired(shape: shapely.Geometry) -> shapely.Geometry:
 
 def union(shapes: Iterable[shapely.Geometry], *, snap: float | None = None) -> shapely.Geometry:
     shapes = [shape for shape in shapes if not shape.is_empty]
-    return shapes[0] if len(shapes) == 1 else tidy(shapely.union_all(shapes, grid_size=snap))
+    if len(shapes) == 1:
+        return shapes[0]
+    if snap or not 2 <= len(shapes) <= 9:
+        return tidy(shapely.union_all(shapes, grid_size=snap))
+    # Of a few shapes with many parts each, most parts are far from the other shapes, and stay as they are.
+    parts, owners = shapely.get_parts(shapes, return_index=True)
+    own, others = shapely.bounds(parts)[:, None], shapely.bounds(shapes)
+    near = ((own[..., :2] <= others[:, 2:]) & (own[..., 2:] >= others[:, :2])).all(axis=-1)
+    near[np.arange(len(parts)), owners] = False
+    meeting = [area_of(parts[near.any(axis=1) & (owners == number)]) for number in range(len(shapes))]
+    return tidy([*parts[~near.any(axis=1)], reduce(shapely.union, sorted(meeting, key=shapely.get_num_coordinates))])
+
+
+def without(shape: shapely.Geometry, removed: shapely.Geometry, *, snap: float | None = None) -> shapely.Geometry:
+    """The difference of two areas. It is `shape` itself if they do not overlap."""
+    polygons = shapely.get_parts(shape)
+    hit = shapely.intersects(polygons, removed)
+    if not hit.any():
+        return shape
+    rest = shapely.difference(area_of(polygons[hit]), removed, grid_size=snap)
+    return tidy([*polygons[~hit], rest])
 
 
 def without_straight_vertices(polygons: Any) -> NDArray[np.object_]:

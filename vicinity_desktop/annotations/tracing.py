@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 Labels = NDArray[np.uint8]
 Axis = NDArray[np.float64]
+Indices = NDArray[np.intp]
+_VOTERS = 5
+"""Along each side of a face's bounds."""
 
 
 def trace(
@@ -28,14 +31,13 @@ def trace(
     give outlines that meet. An area below `smallest` joins its neighbour, unless it may go on beyond `seams`.
     """
     frame = shapely.box(xs[0], ys[0], xs[-1], ys[-1])
-    segments = _border_segments(labels, field, xs, ys)
+    borders = _borders(labels, field, xs, ys)
     faces = np.array([frame])
-    if len(segments):
-        borders = shapely.line_merge(shapely.multilinestrings(shapely.linestrings(segments)))
+    if not borders.is_empty:
         borders = shapely.simplify(borders, tolerance, preserve_topology=False)
         noded = shapely.union(borders, frame.exterior, grid_size=1)
         faces = shapely.get_parts(shapely.set_precision(shapely.polygonize([noded]), 0))
-    owners = np.array([_label_of(face, labels, xs, ys) for face in faces])
+    owners = _labels_of(faces, labels, xs, ys)
     _absorb_crumbs(faces, owners, (shapely.area(faces) < smallest) & ~shapely.intersects(faces, seams))
     return [shapely.coverage_union_all(faces[owners == label]) for label in range(len(field))]
 
@@ -59,33 +61,77 @@ def _crossings(labels: Labels, field: NDArray[np.float32], xs: Axis, ys: Axis) -
     return np.column_stack([rows, cols]), np.column_stack([xs[cols] + share * (xs[cols + 1] - xs[cols]), ys[rows]])
 
 
-def _border_segments(labels: Labels, field: NDArray[np.float32], xs: Axis, ys: Axis) -> Axis:
-    """N × 2 × 2, by marching squares for many classes: two crossings of a square join, and more meet in its middle."""
+def _borders(labels: Labels, field: NDArray[np.float32], xs: Axis, ys: Axis) -> shapely.Geometry:
+    """Lines, by marching squares for many classes: two crossings of a square join, and more meet in its middle."""
     across, across_points = _crossings(labels, field, xs, ys)
     down, down_points = _crossings(labels.T, field.swapaxes(1, 2), ys, xs)
-    down, down_points = down[:, ::-1], down_points[:, ::-1]
-    # Each crossing belongs to the squares on both sides of it.
-    squares = np.vstack([across, across - (1, 0), down, down - (0, 1)])
-    points = np.vstack([across_points, across_points, down_points, down_points])
-    inside = ((squares >= 0) & (squares < np.array(labels.shape) - 1)).all(axis=1)
-    numbers = squares[inside] @ (labels.shape[1], 1)
-    order = np.argsort(numbers, kind="stable")
-    points = points[inside][order]
-    _, square, counts = np.unique(numbers[order], return_inverse=True, return_counts=True)
-    middles = np.column_stack([np.bincount(square, axis) / counts for axis in points.T])
-    simple = counts[square] == 2
-    spokes = np.stack([points[~simple], middles[square[~simple]]], axis=1)
-    return np.vstack([points[simple].reshape(-1, 2, 2), spokes])
+    down, points = down[:, ::-1], np.vstack([across_points, down_points[:, ::-1]])
+    if not len(points):
+        return shapely.MultiLineString()
+    # A crossing leads from one square into another, with the lower label on its right.
+    southward = labels[tuple(across.T)] < labels[tuple(np.add(across, (0, 1)).T)]
+    eastward = labels[tuple(down.T)] > labels[tuple(np.add(down, (1, 0)).T)]
+    width = labels.shape[1] + 1  # squares are numbered with a rim around the map
+    after = (np.vstack([across, down]) + 1) @ (width, 1)
+    before = after - np.repeat([width, 1], [len(across), len(down)])
+    left, entered = np.where(np.concatenate([southward, eastward]), [before, after], [after, before])
+    squares, count = np.concatenate([left, entered]), (len(labels) + 1) * width
+    crossings = np.bincount(squares, minlength=count)
+    entrant = np.zeros(count, np.intp)
+    entrant[entered] = numbers = np.arange(len(points))
+    order, starts = _chains(np.where(crossings[left] == 2, entrant[left], numbers))
+
+    middles = np.column_stack([np.bincount(squares, np.tile(axis, 2), count) for axis in points.T])
+    ends = np.append(starts[1:], len(order))
+    first, last = left[order[starts]], entered[order[ends - 1]]
+    heads, tails = (middles[each] / crossings[each, None] for each in (first, last))
+    tails[crossings[last] == 2] = points[order[starts]][crossings[last] == 2]  # a loop closes
+    lines = np.arange(len(starts))
+    owners = np.concatenate([lines[crossings[first] > 2], np.repeat(lines, ends - starts), lines[crossings[last] > 1]])
+    vertices = np.vstack([heads[crossings[first] > 2], points[order], tails[crossings[last] > 1]])
+    in_lines = np.argsort(owners, kind="stable")
+    return shapely.multilinestrings(shapely.linestrings(vertices[in_lines], indices=owners[in_lines]))
 
 
-def _label_of(face: shapely.Polygon, labels: Labels, xs: Axis, ys: Axis) -> int:
-    """By a vote of samples inside the face. One inner point would not do: it may fall in a thin neck."""
+def _chains(previous: Indices) -> tuple[Indices, Indices]:
+    """Links in the order of their chains and loops, and where each starts. A chain's first link precedes itself.
+
+    Each round, every link looks twice as far back for the chain's start, or in a loop for the lowest link.
+    """
+    count = len(previous)
+    start = np.arange(count) - count * (previous == np.arange(count))
+    distance, reach = np.zeros(count, np.intp), 1
+    while len(improved := np.flatnonzero(start[previous] < start)):
+        behind = previous[improved]
+        start[improved], distance[improved] = start[behind], distance[behind] + reach
+        previous, reach = previous[previous], 2 * reach
+    order = np.argsort(start * count + distance)
+    return order, np.flatnonzero(distance[order] == 0)
+
+
+def _labels_of(faces: NDArray[np.object_], labels: Labels, xs: Axis, ys: Axis) -> Indices:
+    """By a vote of samples inside each face. One inner point would not do: it may fall in a thin neck."""
+    bounds, shares = shapely.bounds(faces), (np.arange(_VOTERS) + 0.5) / _VOTERS
+    cols, rows = (
+        (first + (stop - first) * shares[:, None]).astype(np.intp).T.clip(max=len(axis) - 1)
+        for axis, (first, stop) in ((xs, np.searchsorted(xs, bounds.T[::2])), (ys, np.searchsorted(ys, bounds.T[1::2])))
+    )
+    cols, rows = cols[:, None], rows[..., None]
+    shapely.prepare(faces)
+    inside = shapely.contains_xy(faces[:, None, None], xs[cols], ys[rows])
+    votes = np.zeros((len(faces), 256), np.intp)
+    np.add.at(votes, (np.nonzero(inside)[0], labels[rows, cols][inside]), 1)
+    owners = votes.argmax(axis=1)
+    for unsure in np.flatnonzero(2 * votes.max(axis=1) - votes.sum(axis=1) < 3):
+        owners[unsure] = _label_by_all_samples(faces[unsure], labels, xs, ys)
+    shapely.destroy_prepared(faces)
+    return np.asarray(owners)
+
+
+def _label_by_all_samples(face: shapely.Polygon, labels: Labels, xs: Axis, ys: Axis) -> int:
     left, top, right, bottom = face.bounds
-    cols, rows = np.arange(*np.searchsorted(xs, [left, right])), np.arange(*np.searchsorted(ys, [top, bottom]))
-    for step_x, step_y in ((len(cols) // 7 + 1, len(rows) // 7 + 1), (1, 1)):
-        some_cols, some_rows = cols[step_x // 2 :: step_x], rows[step_y // 2 :: step_y, None]
-        votes = labels[some_rows, some_cols][shapely.contains_xy(face, xs[some_cols], ys[some_rows])]
-        if len(votes) >= 3 or (len(votes) and step_x == step_y == 1):
-            return int(np.bincount(votes).argmax())
+    cols, rows = np.arange(*np.searchsorted(xs, [left, right])), np.arange(*np.searchsorted(ys, [top, bottom]))[:, None]
+    if len(votes := labels[rows, cols][shapely.contains_xy(face, xs[cols], ys[rows])]):
+        return int(np.bincount(votes).argmax())
     point = face.point_on_surface()
     return int(labels[np.abs(ys - point.y).argmin(), np.abs(xs - point.x).argmin()])

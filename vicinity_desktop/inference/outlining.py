@@ -3,14 +3,14 @@
 import math
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from vicinity_desktop.annotations.proposals import Tile
+from vicinity_desktop.annotations.proposals import Tile, mend_seams
 from vicinity_desktop.annotations.shapes import tidy
 from vicinity_desktop.annotations.specks import absorb_specks, best_labels
 from vicinity_desktop.annotations.tracing import trace
@@ -22,7 +22,7 @@ from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.slides.grid import Cell, PatchGrid
 from vicinity_desktop.slides.tissue import Mask, Tissue
 
-VERSION = 1  # raise it whenever the outlines or their export change: the slide memory keeps them
+VERSION = 2  # raise it whenever the outlines or their export change: the slide memory keeps them
 _TOLERANCE = 0.4  # in the model's pixels
 _GLASS_SLOPE = 12.0
 
@@ -39,7 +39,10 @@ class Layout:
 
 
 class Outliner:
-    """Traces each block as soon as it and the blocks beside it are decoded. Any thread may call it."""
+    """Traces each block as soon as it and the blocks beside it are decoded, and hands it on once those are traced.
+
+    A tile that someone is watching is also handed on at once, though not as final. Any thread may call it.
+    """
 
     def __init__(
         self,
@@ -50,10 +53,13 @@ class Outliner:
         wanted: Collection[Cell],
         min_area_um2: float,
         on_tile: Callable[[Tile], None],
+        is_watched: Callable[[Tile], bool],
     ) -> None:
         card = model.card
         self._memory, self._card, self._layout, self._on_tile = memory, card, layout, on_tile
-        self._wanted = set(wanted)
+        self._wanted, self._is_watched = set(wanted), is_watched
+        self._traced: dict[Cell, Tile | None] = {}
+        self._unmended = set(wanted)
         self._smallest = min_area_um2 / (SAMPLE_STEP * card.mpp) ** 2
         self._recipe = repr((VERSION, model.digest, float(min_area_um2)))
         self._block_samples = BLOCK * card.design.patch_size // SAMPLE_STEP
@@ -90,7 +96,8 @@ class Outliner:
 
     def on_preview(self, block: Cell, scores: list[Scores]) -> None:
         self._previews.update(zip(self._layout.blocks[block], scores, strict=True))
-        self._emit(block, self._trace(block), final=False)
+        if tile := self._tile(block, self._trace(block)):
+            self._on_tile(replace(tile, final=False))
 
     def finish(self, block: Cell) -> None:
         if stored := self._memory.outlines(self._recipe, block):
@@ -101,14 +108,33 @@ class Outliner:
             shapes = self._trace(block)
             if lasting:
                 self._memory.put_outlines(self._recipe, block, shapely.GeometryCollection(shapes).wkb)
-        self._emit(block, shapes, final=True)
+        if (tile := self._tile(block, shapes)) and self._is_watched(tile):
+            self._on_tile(replace(tile, final=False))
+        for ready, beside in self._claim_mendable(block, tile):
+            self._on_tile(mend_seams(ready, beside, self._smallest * self._sample_px**2))
 
-    def _emit(self, block: Cell, shapes: list[shapely.Geometry], *, final: bool) -> None:
+    def _claim_mendable(self, block: Cell, tile: Tile | None) -> list[tuple[Tile, list[Tile]]]:
+        """Note a traced block. Returns the tiles whose neighbours are now all traced, each with those."""
+        claimed = []
+        with self._lock:
+            self._traced[block] = tile
+            for other in around(block, 1, self._unmended):
+                if all(each in self._traced for each in around(other, 1, self._wanted)):
+                    self._unmended.remove(other)
+                    if ready := self._traced[other]:
+                        claimed.append(
+                            (ready, [each for b in around(other, 1, self._wanted) if (each := self._traced[b])])
+                        )
+            for other in around(block, 2, self._traced):
+                if not around(other, 1, self._unmended):
+                    del self._traced[other]
+        return claimed
+
+    def _tile(self, block: Cell, shapes: list[shapely.Geometry]) -> Tile | None:
         (_, xs), (_, ys) = self._axis(block, 0), self._axis(block, 1)
-        if len(xs) > 1 and len(ys) > 1:
-            named = zip(self._card.class_names, shapes, strict=False)
-            outlines = {name: shape for name, shape in named if name != self._card.background and not shape.is_empty}
-            self._on_tile(Tile(shapely.box(xs[0], ys[0], xs[-1], ys[-1]), outlines, final=final))
+        named = zip(self._card.class_names, shapes, strict=False)
+        outlines = {name: shape for name, shape in named if name != self._card.background and not shape.is_empty}
+        return Tile(shapely.box(xs[0], ys[0], xs[-1], ys[-1]), outlines) if len(xs) > 1 and len(ys) > 1 else None
 
     def _sample_count(self, axis: int) -> int:
         return max(2, int(self._layout.size_px[axis] / self._sample_px))

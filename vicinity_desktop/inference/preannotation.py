@@ -1,6 +1,8 @@
 """A model run as the window and the commands make it: its outlines become the slide's stored proposals."""
 
 import json
+import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +17,14 @@ from vicinity_desktop.annotations.shapes import area_of, polygons_of, tidy
 from vicinity_desktop.inference import outlining
 from vicinity_desktop.inference.segmentation import WHOLE_SLIDE, Request, Segmenter
 from vicinity_desktop.memory.slide_memory import rebuilding
+from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.slide import Slide
+from vicinity_desktop.slides.source import Box
 
 SEGMENTED = "segmented"
 """The setting that names the last complete run over the whole slide."""
+_GATHERING_SECONDS = 1.0
 _CONTENT, _AREAS = (0, 0), (1, 0)
 
 
@@ -32,22 +37,46 @@ def run_name(segmenter: Segmenter, slide: Slide, request: Request) -> list[objec
     return [segmenter.model.label, slide.mpp, request.min_area_um2]
 
 
+class _Storing:
+    """Previews are stored at once. Final tiles that come in quick succession are stored together, which is cheaper."""
+
+    def __init__(self, model: ModelFile, document: Document, request: Request) -> None:
+        self._model, self._document, self._request = model, document, request
+        self._waiting: dict[Box, Tile] = {}
+        self._due = time.monotonic() + _GATHERING_SECONDS
+        self._lock = threading.RLock()
+
+    def add(self, tile: Tile) -> None:
+        with self._lock:
+            self._waiting[tile.frame.bounds] = tile
+            if time.monotonic() > self._due or not tile.final:
+                self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            tiles, self._waiting = list(self._waiting.values()), {}
+            if tiles:
+                self._document.propose(tiles, model=self._model.label, classes=self._model.card.tissue_classes)
+            self._due = time.monotonic() + _GATHERING_SECONDS
+        for tile in tiles:
+            self._request.on_tile(tile)
+
+
 def preannotate(
     segmenter: Segmenter, slide: Slide, document: Document, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED
 ) -> list[Tile]:
     """Replace the proposals tile by tile, as they arrive. Nothing that a person decided is touched."""
-    model = segmenter.model
-
-    def store(tile: Tile) -> None:
-        document.propose([tile], model=model.label, classes=model.card.tissue_classes)
-        request.on_tile(tile)
-
     slide.require_mpp()
     if not is_preannotated(segmenter, slide, document, request):
         document.remember(SEGMENTED, None)
-    tiles = segmenter.segment(slide, replace(request, on_tile=store), monitor)
+    storing = _Storing(segmenter.model, document, request)
+    try:
+        tiles = segmenter.segment(slide, replace(request, on_tile=storing.add), monitor)
+    finally:
+        storing.flush()
     covered = request.area_px or shapely.box(0, 0, slide.width_px, slide.height_px)
-    store(Tile(tidy(covered - shapely.union_all([tile.frame for tile in tiles])), {}))
+    storing.add(Tile(tidy(covered - shapely.union_all([tile.frame for tile in tiles])), {}))
+    storing.flush()
     if request.area_px is None:
         document.remember(SEGMENTED, run_name(segmenter, slide, request))
     return tiles

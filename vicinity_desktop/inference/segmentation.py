@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import shapely
 
-from vicinity_desktop.annotations.proposals import Tile, mend_seams
+from vicinity_desktop.annotations.proposals import Tile
 from vicinity_desktop.inference.loading import LazyNetwork
 from vicinity_desktop.inference.outlining import Layout, Outliner
 from vicinity_desktop.inference.plan import BLOCK, blocks_of
@@ -36,6 +36,8 @@ STRANGE = (
     "Paint a few strokes of each class, and use Teach."
 )
 _TILES_TO_JUDGE_BY = 64
+_CLOSE_VIEW = 9
+"""In tiles."""
 
 
 def _no_view() -> None:
@@ -55,6 +57,11 @@ class Request:
     """Use and fill the slide's memory on disk."""
     use_context: bool = True
     """False zeroes the context, to show what it adds. Such a result is never remembered."""
+
+    def is_watching(self, tile: Tile) -> bool:
+        """Whether it is in a view close enough for each tile to matter."""
+        view = shapely.box(*box) if (box := self.view_px()) else None
+        return view is not None and view.intersects(tile.frame) and view.area < _CLOSE_VIEW * tile.frame.area
 
 
 WHOLE_SLIDE = Request()
@@ -87,13 +94,11 @@ class Segmenter:
         """The final tiles, row by row. A cancelled run resumes where it stopped."""
         finals: dict[Box, Tile] = {}
 
-        def clipped(tile: Tile) -> Tile:
-            return tile if request.area_px is None else tile.within(request.area_px)
-
-        def collect(tile: Tile) -> None:
+        def collect(whole: Tile) -> None:
+            tile = whole if request.area_px is None else whole.within(request.area_px)
             if tile.final:
-                finals[tile.frame.bounds] = tile
-            request.on_tile(clipped(tile))
+                finals[whole.frame.bounds] = tile
+            request.on_tile(tile)
 
         lasting = request.remember and request.use_context
         with self.open_memory(slide) if lasting else SlideMemory(None, self.model.head) as memory:
@@ -101,7 +106,13 @@ class Segmenter:
             memory.drop_old_outlines()
             wanted = _blocks_near(request.area_px, layout)
             outliner = Outliner(
-                memory, self.model, layout, wanted=wanted, min_area_um2=request.min_area_um2, on_tile=collect
+                memory,
+                self.model,
+                layout,
+                wanted=wanted,
+                min_area_um2=request.min_area_um2,
+                on_tile=collect,
+                is_watched=request.is_watching,
             )
             ready = _view_first(outliner.claim_ready(), request.view_px(), layout)
             for done, _ in enumerate(in_parallel(outliner.finish, ready)):
@@ -111,10 +122,7 @@ class Segmenter:
                     lambda runner: self._infer(runner, slide, memory, layout, outliner, request, monitor), monitor
                 )
             self.report(slide, memory, monitor)
-        boxes = sorted(finals, key=lambda box: box[1::-1])
-        for tile in mend_seams([finals[box] for box in boxes], request.min_area_um2 / slide.require_mpp() ** 2):
-            collect(tile)
-        return [tile for box in boxes if not (tile := clipped(finals[box])).frame.is_empty]
+        return [tile for box in sorted(finals, key=lambda box: box[1::-1]) if not (tile := finals[box]).frame.is_empty]
 
     def patch_without_context(self, slide: Slide, cell: Cell, monitor: Monitor = UNWATCHED) -> Scores:
         """What the network makes of one patch alone."""

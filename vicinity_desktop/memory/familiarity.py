@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 COLOUR = 3
 """A tile's summary begins with its mean red, green and blue. The averages of the encoder's maps follow."""
-_STRANGE = 2.0
+_STRANGE = 3.0
 
 
 def _looks(summaries: NDArray[np.floating]) -> NDArray[np.float32]:

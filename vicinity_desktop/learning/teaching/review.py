@@ -1,5 +1,6 @@
 """Where the model is unsure, and which proposal is most worth a look next."""
 
+import heapq
 from collections import deque
 from dataclasses import dataclass
 
@@ -13,13 +14,14 @@ from vicinity_desktop.memory.teaching import chances_of
 from vicinity_desktop.networks.card import Card
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.grid import PatchGrid
+from vicinity_desktop.slides.source import Box
 
 _SIDE = 16
 """Points along a patch."""
 _WINDOW = 2 * _SIDE
 """An area to look at is no wider, so that it can be judged at one magnification."""
 _NONE = 255
-_CANDIDATES, _REMEMBERED = 2000, 6
+_REMEMBERED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,21 +59,30 @@ class Doubt:
 @dataclass(frozen=True)
 class _Area:
     label: int
-    window: tuple[int, int]
+    window_px: Box
+    seed_px: tuple[float, float]
+    """Its innermost point."""
+    size_px2: float
     looks: NDArray[np.float32]
+
+    @property
+    def key(self) -> object:
+        """Stays the same when teaching moves its outline."""
+        return self.label, self.window_px
 
 
 class Tour:
     """Leads from one area to the next. One thread at a time may use it."""
 
     def __init__(self) -> None:
-        self._seen: set[tuple[int, int, int]] = set()
+        self._seen: set[object] = set()
+        self._passed: set[int] = set()
         self._recent: deque[_Area] = deque(maxlen=_REMEMBERED)
         self._doubt: Doubt | None = None
 
     def _survey(self, doubt: Doubt, memory: SlideMemory) -> None:
         """Connected areas of one class within each window, with their summed doubt."""
-        apart = doubt.labels.copy()
+        apart, self._passed = doubt.labels.copy(), set()
         apart[::_WINDOW] = apart[:, ::_WINDOW] = _NONE
         self._doubt, self._areas, count = doubt, np.zeros(apart.shape, np.int32), 0
         for label in np.flatnonzero(np.bincount(apart.ravel())[:_NONE]):
@@ -89,8 +100,7 @@ class Tour:
         sample = summaries[:: len(summaries) // 1000 + 1].astype(np.float32)
         self._summaries, self._spread = summaries, sample.std(axis=0) + 0.1 * sample.std(axis=0).mean() + 1e-6
 
-    def _area(self, rank: int) -> tuple[_Area, tuple[int, int], int]:
-        """With its innermost point, and its size in points."""
+    def _area(self, rank: int) -> _Area:
         assert self._doubt is not None
         number = self._numbers[rank] + 1
         top, left = (int(each) // _WINDOW * _WINDOW for each in divmod(self._some_point[number], len(self._areas[0])))
@@ -98,43 +108,38 @@ class Tour:
         depth = cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L1, 3)[1:-1, 1:-1]
         row, col = np.add(np.unravel_index(depth.argmax(), depth.shape), (top, left)).tolist()
         looks = self._summaries[self._tile_of[col // _SIDE, row // _SIDE]] / self._spread
-        return (
-            _Area(int(self._doubt.labels[row, col]), (col // _WINDOW, row // _WINDOW), looks),
-            (col, row),
-            int(mask.sum()),
-        )
+        step = self._doubt.point_px
+        window = round(left * step), round(top * step), round((left + _WINDOW) * step), round((top + _WINDOW) * step)
+        seed = (col + 0.5) * step, (row + 0.5) * step
+        return _Area(int(self._doubt.labels[row, col]), window, seed, mask.sum() * step**2, looks)
 
     def next(self, doubt: Doubt, memory: SlideMemory, content: Content, hidden: frozenset[str | None]) -> Picked | None:
         """The part of a proposal that is large, doubtful, unreviewed and unlike those just seen."""
         if doubt is not self._doubt:
             self._survey(doubt, memory)
-        best: tuple[float, _Area, Picked] | None = None
-        considered = 0
-        for rank, worth in enumerate(self._worth):
-            if best and (worth <= best[0] or considered > _CANDIDATES):
-                break
-            area, point, size = self._area(rank)
-            if (area.label, *area.window) in self._seen:
-                continue
-            considered += 1
-            worth *= min((self._novelty(area, other) for other in self._recent), default=1)
-            if best and worth <= best[0]:
-                continue
-            x, y = (np.array(point) + 0.5) * doubt.point_px
-            left, top, right, bottom = np.round(
-                (np.tile(area.window, 2) + np.repeat([0, 1], 2)) * _WINDOW * doubt.point_px
-            ).tolist()
-            picked = content.pick_proposal_within((float(x), float(y)), (left, top, right, bottom))
-            if picked and picked.identity.class_name not in hidden:
-                worth *= min(1, picked.area_px2 / doubt.point_px**2 / size)
-                if best is None or worth > best[0]:
-                    best = worth, area, picked
-        if best is None:
-            self._seen.clear()
-            return None
-        self._seen.add((best[1].label, *best[1].window))
-        self._recent.append(best[1])
-        return best[2]
+        # Each further look at an area can only lower its worth, so the first to come through all of them is the best.
+        queue: list[tuple[float, int, _Area | None, Picked | None]] = [
+            (-worth, rank, None, None) for rank, worth in enumerate(self._worth.tolist()) if rank not in self._passed
+        ]
+        while queue:
+            worth, rank, area, picked = heapq.heappop(queue)
+            if area is None:
+                area = self._area(rank)
+                if area.key not in self._seen:
+                    novelty = min((self._novelty(area, other) for other in self._recent), default=1)
+                    heapq.heappush(queue, (worth * novelty, rank, area, None))
+            elif picked is None:
+                picked = content.pick_proposal_within(area.seed_px, area.window_px)
+                if picked is None:
+                    self._passed.add(rank)
+                elif picked.identity.class_name not in hidden:
+                    heapq.heappush(queue, (worth * min(1, picked.area_px2 / area.size_px2), rank, area, picked))
+            else:
+                self._seen.add(area.key)
+                self._recent.append(area)
+                return picked
+        self._seen, self._passed = set(), set()
+        return None
 
     @staticmethod
     def _novelty(area: _Area, other: _Area) -> float:
