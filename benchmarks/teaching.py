@@ -78,13 +78,15 @@ class Trial:
         return cv2.resize(called, painted.shape[::-1], interpolation=cv2.INTER_NEAREST)
 
     def taught(self, dabs: Dabs, *, only_drawn: bool = False) -> np.ndarray:
-        """From the outlines that a user would get."""
+        """From the outlines that a user would get. Where there is none, the class is Background."""
         lesson = lesson_from(self.segmenter, self.slide, Outlines(dabs), [])
         model = Course(only_drawn=only_drawn).with_lesson("", lesson).taught(self.segmenter.model)
         tiles = self.segmenter.with_model(model).segment(self.slide)
-        return self.raster(
-            [(p, name) for tile in tiles for name, shape in tile.outlines.items() for p in polygons_of(shape)]
-        )
+        outlines = [(p, name) for tile in tiles for name, shape in tile.outlines.items() for p in polygons_of(shape)]
+        called, everything = self.raster(outlines), self.raster([(polygon, self.names[0]) for polygon, _ in outlines])
+        if "Background" in self.names:
+            called[everything == UNLABELLED] = self.names.index("Background")
+        return called
 
 
 def trials(data: Path, scratch: Path, model: ModelFile, seed: int) -> Iterator[Trial]:

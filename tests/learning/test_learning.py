@@ -78,3 +78,10 @@ def test_dice_with_a_label_that_only_excludes_a_class():
     scores = Evaluation(labels, classes, allowed_classes(labels, classes, {}), confusion)
     assert scores.pooled_dice == {"Tumor": pytest.approx(160 / 210)}
     assert scores.per_slide_dice == {"Tumor": pytest.approx(0.4)}
+
+
+def test_a_distinct_label_counts_against_a_model_that_lacks_it():
+    labels, classes, confusion = ["Stroma", "Keratin"], ["Stroma", "Tumor"], np.array([[[50, 0, 0], [50, 0, 0]]])
+    allowed = allowed_classes(labels, classes, {})
+    assert Evaluation(labels, classes, allowed, confusion).mean_dice == 1
+    assert Evaluation(labels, classes, allowed, confusion, np.ones(2, bool)).mean_dice == pytest.approx(2 / 3)

@@ -44,7 +44,9 @@ class Cohort(QObject):
         self.classifier: ClassifierFile | None = None
         self.verdicts: dict[Path, Verdict | None] = {}
         self.layer = SlideWide(
-            self._prepare_layer, "Orange: what the slide's score rests on.", "Classify the slides first."
+            self._prepare_layer,
+            "Turquoise: the tiles that speak most for the slide's class.",
+            "Classify the slides first.",
         )
         self._files = Worker("classifier", workspace.failed.emit)
         self._notes: list[str] = []
@@ -184,8 +186,9 @@ class Cohort(QObject):
     def _prepare_layer(self) -> MakeDrawing | None:
         if (verdict := self.verdict) is None:
             return None
-        shares = np.nan_to_num(verdict.importance / np.nanpercentile(verdict.importance, 99.5)).clip(max=1)
-        return lambda: Tint((255 * shares).astype(np.uint8), verdict.grid.patch_px, smooth=False)
+        low, high = np.nanpercentile(verdict.importance, [0, 99.5])
+        levels = np.nan_to_num((verdict.importance - low) / (high - low or 1)).clip(max=1) ** 2
+        return lambda: Tint((200 * levels).astype(np.uint8), verdict.grid.patch_px, verdict.grid, smooth=False)
 
     def propose_important(self) -> None:
         if (verdict := self.verdict) and (classifier := self.classifier):

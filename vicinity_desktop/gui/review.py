@@ -42,7 +42,9 @@ class Review:
             segmenting,
         )
         self.layer = SlideWide(
-            self._prepare_layer, "Orange: the model is unsure.", "Segment the slide to see where the model is unsure."
+            self._prepare_layer,
+            "Turquoise: the model is unsure.",
+            "Segment the slide to see where the model is unsure.",
         )
         self._workspace.opened.connect(self._on_opened)
         self._on_opened()
@@ -64,7 +66,7 @@ class Review:
 
         def make() -> Tint | None:
             found = doubts.of(maps, segmenter.model, session.monitor)
-            return Tint(found.doubt, found.point_px, smooth=True) if found.doubt.any() else None
+            return Tint(found.doubt, found.point_px, maps.grid, smooth=True) if found.doubt.any() else None
 
         return make
 

@@ -68,6 +68,7 @@ class Window(QMainWindow):
         self.commands = Commands(self)
         self.teach_panel.fill(self.commands.actions)
         self.teaching.changed.connect(lambda: self.teach_panel.show_course(self.segmenting.course))
+        workspace.changed.connect(lambda: self.teach_panel.show_keys(workspace.classes))
         self.class_panel.measured.connect(self.teach_panel.show_reviewed)
         self.attention.maps_changed.connect(self.layers.refresh)
         self.cohort.changed.connect(self.layers.refresh)

@@ -21,14 +21,14 @@ from vicinity_desktop.slides.slide import Slide
 if TYPE_CHECKING:
     from vicinity_desktop.networks.natmil import Natmil
 
-_IMPORTANT_ATTENTION, _IMPORTANT_TILES = 0.5, 0.1
+_IMPORTANT_EVIDENCE, _IMPORTANT_TILES = 0.5, 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
     chances: dict[str, float]
     importance: NDArray[np.float32]
-    """Rows × columns of the grid: each tile's share of the attention, and NaN off the tissue."""
+    """Rows × columns of the grid: each tile's share of the evidence for the predicted class, and NaN off the tissue."""
     grid: PatchGrid
 
     @property
@@ -36,10 +36,10 @@ class Verdict:
         return max(self.chances, key=lambda name: self.chances[name])
 
     def important_area_px(self) -> shapely.Geometry:
-        """The tiles that hold half of the attention, up to a tenth of all."""
+        """The tiles that hold half of the evidence, up to a tenth of all."""
         cells = np.argwhere(~np.isnan(self.importance))
         cells = cells[np.argsort(-self.importance[tuple(cells.T)], kind="stable")]
-        enough = np.searchsorted(self.importance[tuple(cells.T)].cumsum(), _IMPORTANT_ATTENTION)
+        enough = np.searchsorted(self.importance[tuple(cells.T)].cumsum(), _IMPORTANT_EVIDENCE)
         corners = cells[: 1 + min(int(enough), int(_IMPORTANT_TILES * len(cells))), ::-1]
         edges = np.hstack([corners, corners + 1]) * self.grid.patch_size
         edges = np.minimum(edges, (self.grid.width, self.grid.height) * 2) * self.grid.downsample
@@ -47,14 +47,16 @@ class Verdict:
 
 
 def judge(network: "Natmil", bag: Bag) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """The chance of each class, and each tile's share of the attention."""
+    """The chance of each class, and each tile's share of what favours the likeliest over the next."""
     import torch
 
     from vicinity_desktop.networks.natmil import Tiles
 
     with torch.inference_mode():
-        logits, shares = network(Tiles.of([(bag.features, bag.cells)], network.design.neighbours, network.mean.device))
-    return logits[0].softmax(dim=0).cpu().numpy(), shares.cpu().numpy()
+        logits, parts = network(Tiles.of([(bag.features, bag.cells)], network.design.neighbours, network.mean.device))
+        best, second = logits[0].topk(2).indices
+        evidence = (parts[:, best] - parts[:, second]).clamp(min=0) + 1e-12
+    return logits[0].softmax(dim=0).cpu().numpy(), (evidence / evidence.sum()).cpu().numpy()
 
 
 class Classifier:

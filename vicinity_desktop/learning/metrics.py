@@ -15,6 +15,8 @@ class Evaluation:
     """Labels × classes."""
     confusion: NDArray[np.int64]
     """Slides × labels × (classes + 1), in pixels at the model's resolution. The last column is "no outline"."""
+    distinct: NDArray[np.bool_] | None = None
+    """Labels that are none of the classes. Without this, a label that allows no class is left out."""
 
     def _dice(self, confusion: NDArray[np.int64]) -> NDArray[np.float64]:
         """Per class; NaN where it is neither labelled nor wrongly predicted.
@@ -23,6 +25,8 @@ class Evaluation:
         """
         definite = self.allowed & (self.allowed.sum(axis=1, keepdims=True) == 1)
         excluded = ~self.allowed & self.allowed.any(axis=1, keepdims=True)
+        if self.distinct is not None:
+            excluded |= ~self.allowed & self.distinct[:, None]
         hits, false = ((confusion[..., :-1] * cells).sum(axis=-2) for cells in (definite, excluded))
         labelled = confusion.sum(axis=-1) @ definite
         with np.errstate(invalid="ignore"):

@@ -85,12 +85,15 @@ def train(
             finished.save({key: torch.from_numpy(each) for key, each in confusions[-1].items()}, {}, monitor)
             checkpoints[f"round-{number}"].path.unlink(missing_ok=True)
 
+    # The start is charged for calling a new class by an old name, as the new model is.
+    learnt = allowed_classes(survey.labels, card.class_names, {}).sum(axis=1) == 1
+
     def pooled(key: str, of: Card) -> Evaluation | None:
         parts, allowed = (
             [c[key] for c in confusions if key in c],
             allowed_classes(survey.labels, of.class_names, of.aliases),
         )
-        return Evaluation(survey.labels, of.class_names, allowed, np.concatenate(parts)) if parts else None
+        return Evaluation(survey.labels, of.class_names, allowed, np.concatenate(parts), learnt) if parts else None
 
     scores = pooled("new", card)
     method = (

@@ -100,7 +100,7 @@ class Natmil(nn.Module):
         self.classify = nn.Linear(width, class_count)
 
     def forward(self, tiles: Tiles) -> tuple[Tensor, Tensor]:
-        """Logits (slides × classes), and each tile's share of its slide's attention."""
+        """Logits (slides × classes), and each tile's part in its slide's (tiles × classes), which add up to them."""
         states = torch.cat(
             [self.embed((part - self.mean) / self.spread) for part in torch.split(tiles.features, _TILES_AT_ONCE)]
         )
@@ -109,8 +109,7 @@ class Natmil(nn.Module):
         states = self.norm(states)
         scores = self.weigh(self.content(states).tanh() * self.gate(states).sigmoid())[:, 0]
         shares = [(each * (self.design.pooling == "gated")).softmax(dim=0) for each in scores.split(tiles.counts)]
-        pooled = [
-            each.amax(dim=0) if self.design.pooling == "max" else share @ each
-            for share, each in zip(shares, states.split(tiles.counts), strict=True)
-        ]
-        return self.classify(torch.stack(pooled)), torch.cat(shares)
+        parts = torch.cat(shares)[:, None] * self.classify(states)
+        if self.design.pooling == "max":
+            return self.classify(torch.stack([each.amax(dim=0) for each in states.split(tiles.counts)])), parts
+        return torch.stack([each.sum(dim=0) for each in parts.split(tiles.counts)]), parts

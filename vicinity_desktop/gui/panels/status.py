@@ -34,6 +34,7 @@ class ProgressRow(QWidget):
         self.bar.setFixedSize(100, 14)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
+        layout.addStretch()
         for widget in (self.stage, self.bar, self.cancel):
             layout.addWidget(widget)
         progressed.connect(self._show)

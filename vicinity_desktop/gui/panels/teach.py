@@ -1,11 +1,12 @@
 """The tab for teaching and reviewing. Its controls are the window's own commands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QAbstractButton, QCheckBox, QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
+from vicinity_desktop.annotations.classes import TissueClass
 from vicinity_desktop.gui.theme import label
 from vicinity_desktop.learning.teaching.course import Course
 
@@ -29,6 +30,7 @@ class TeachPanel(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.taught, self.reviewed = label(), QProgressBar(maximum=1000, format="%p% reviewed")
+        self._keys = label(style="hint")
         self.show_reviewed(0)
 
     def fill(self, actions: Mapping[str, QAction]) -> None:
@@ -44,7 +46,7 @@ class TeachPanel(QWidget):
             self.reviewed,
             {"Next area to review": "Next area (N)"},
             {"Where the model is unsure": "Show where the model is unsure (U)"},
-            label("There, Y accepts the area, and a number gives it another class.", "hint"),
+            self._keys,
         ]
         for row in rows:
             if isinstance(row, QWidget):
@@ -59,6 +61,10 @@ class TeachPanel(QWidget):
         slides = f"{len(course.lessons)} slide{'s' * (len(course.lessons) > 1)}"
         names = ", ".join(each.name for each in course.drawn)
         self.taught.setText(f"Taught on {slides}: {names}." if course.lessons else "Nothing taught yet.")
+
+    def show_keys(self, classes: Sequence[TissueClass]) -> None:
+        numbers = ", ".join(f"{number}\xa0{tissue.name}" for number, tissue in enumerate(classes[:9], start=1))
+        self._keys.setText(f"Y accepts the area. A number gives it another class: {numbers}.")
 
     def show_reviewed(self, share: float) -> None:
         self.reviewed.setValue(int(1000 * share))

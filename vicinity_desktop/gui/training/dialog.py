@@ -34,13 +34,14 @@ class TrainingDialog(QDialog):
         self._reader, self._reading = Worker("training data", workspace.failed.emit), Monitor()
         self._trained: Path | None = None
         self.setWindowTitle("Train a model")
-        self.resize(860, 600)
+        self.resize(860, 640)
         self.choices, self.curves, self._outcome = Choices(), Curves(), QWidget()
         self._pages, self.state, self.notes = QStackedWidget(), label(), dialogs.notes_box([])
         for page in (self.choices, self.curves, self._outcome):
             self._pages.addWidget(page)
         self._folder, self.start = button("Another folder…", self._browse), button("Train", self._train, "primary")
         self._again, self.use = button("Train another", self.begin), button("Use the new model", self._use, "primary")
+        self.start.setDefault(True)
         row, layout = QHBoxLayout(), QVBoxLayout(self)
         row.addWidget(self._folder)
         row.addWidget(self._again)
@@ -157,9 +158,9 @@ class TrainingDialog(QDialog):
             )
             pixmap, shown = QPixmap(), QLabel(alignment=Qt.AlignmentFlag.AlignCenter)
             pixmap.loadFromData(picture)
-            pixmap.setDevicePixelRatio(max(pixmap.width() / 820, pixmap.height() / 330))
+            pixmap.setDevicePixelRatio(max(pixmap.width() / 820, pixmap.height() / 290))
             shown.setPixmap(pixmap)
-            layout.addWidget(table_of(dice_table(trained.scores, trained.start_scores)))
+            layout.addWidget(table_of(dice_table(trained.scores, trained.start_scores)), stretch=1)
             layout.addWidget(shown)
         self._turn_to(page, state)
         if not self.isVisible():

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vicinity_desktop.annotations.drawing import Layer
+from vicinity_desktop.slides.grid import PatchGrid
 from vicinity_desktop.slides.source import Box
 
 _LEVELS = np.arange(256)[:, None] / 255
-_RGB = np.hstack([np.interp(_LEVELS, (0, 0.5, 1), each) for each in ((255, 255, 255), (240, 215, 90), (90, 0, 0))])
-_ALPHA = 0.72 * _LEVELS**1.2
+_RGB = np.array([0, 225, 215])
+_ALPHA = 0.7 * _LEVELS
 _PALETTE = np.hstack([_RGB * _ALPHA, 255 * _ALPHA]).astype(np.uint8)
-"""From clear through yellow to orange, which H&E lacks. Premultiplied."""
+"""From clear to turquoise, which neither H&E nor a selection has. Premultiplied."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,8 @@ class Tint:
     values: NDArray[np.uint8]
     point_px: float
     """Slide pixels to one value."""
+    grid: PatchGrid
+    """Whose last patches may reach past the slide."""
     smooth: bool
 
     def signature(self, box: Box) -> object:
@@ -31,4 +34,8 @@ class Tint:
         to_map = np.array([[step, 0, (x + 0.5) * step - 0.5], [0, step, (y + 0.5) * step - 0.5]])
         how = (cv2.INTER_LINEAR if self.smooth else cv2.INTER_NEAREST) | cv2.WARP_INVERSE_MAP
         values = np.asarray(cv2.warpAffine(self.values, to_map, (side, side), flags=how), np.uint8)
+        scale = self.grid.downsample / downsample
+        values[max(0, round(self.grid.height * scale) - y) :] = values[
+            :, max(0, round(self.grid.width * scale) - x) :
+        ] = 0
         return _PALETTE.take(values, axis=0) if values.any() else None

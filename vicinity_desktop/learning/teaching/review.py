@@ -45,7 +45,7 @@ class Doubt:
             scores = np.ascontiguousarray(scores[:, picks][:, :, picks])
             best, second = chances_of(np.sort(scores, axis=0)[:2])
             place = np.s_[row * _SIDE : (row + 1) * _SIDE, col * _SIDE : (col + 1) * _SIDE]
-            labels[place], doubt[place] = scores.argmin(axis=0), 255 * (1 - best + second)
+            labels[place], doubt[place] = scores.argmin(axis=0), 255 * (1 - best + second) ** 2
         point_px = grid.patch_px / _SIDE
         if tissue := memory.tissue():
             rows, cols = (((np.arange(count) + 0.5) * point_px / tissue.downsample).astype(int) for count in shape)
