@@ -126,3 +126,11 @@ def test_an_encoder_from_the_hub_loads_by_its_own_architecture(tmp_path, model, 
         starting.network_from(recipe, model.card)
     with pytest.raises(ModelError, match="cannot be built on 'resnet19'"):
         starting.network_from(recipe, replace(model.card, design=replace(model.card.design, encoder="resnet19")))
+
+
+def test_training_runs_in_bfloat16(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    result = run(
+        write_set(tmp_path, 2), Recipe(start=tiny_model, schedule=Schedule(steps=2, batch_size=2), device="cpu")
+    )
+    assert np.isfinite(result.model.card.training["loss"]) and result.scores.confusion.any()

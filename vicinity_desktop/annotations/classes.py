@@ -2,6 +2,7 @@
 
 import colorsys
 import json
+import unicodedata
 import zlib
 from dataclasses import dataclass
 
@@ -47,7 +48,7 @@ def clean_class_name(text: str) -> str | None:
 
 def folded(name: str) -> str:
     """The same for names that differ only in case or spacing."""
-    return "".join(name.casefold().split())
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def is_ignored(name: str) -> bool:

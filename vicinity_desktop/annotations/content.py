@@ -46,9 +46,13 @@ class CellContent:
         shapes = defaultdict(list)
         for piece in self.shown:
             shapes[piece.identity.class_name, piece.identity.state is not State.PROPOSED].append(piece.shape)
-        # Proposals never overlap.
+        # A model's sheets never overlap, but imported proposals can.
+        may_overlap = any(piece.identity.id for piece in self.model)
         return Counter(
-            {key: float(shapely.area([union(each)] if key[1] else each).sum()) for key, each in shapes.items()}
+            {
+                key: float(shapely.area([union(each)] if key[1] or may_overlap else each).sum())
+                for key, each in shapes.items()
+            }
         )
 
 

@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QPoint, QSize, Qt
+from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QMenu, QSizePolicy, QToolButton, QWidget
+from PySide6.QtWidgets import QMenu, QToolButton
 
 from vicinity_desktop.annotations import cleanup
 from vicinity_desktop.annotations.regions import State
 from vicinity_desktop.annotations.shapes import union
-from vicinity_desktop.gui import dialogs
 from vicinity_desktop.gui.cohort_menu import CohortMenu
+from vicinity_desktop.gui.help import show_about, show_keys
 from vicinity_desktop.gui.library import model_title
 from vicinity_desktop.gui.model_menu import ModelMenu
 from vicinity_desktop.gui.opening import ask_mpp
 from vicinity_desktop.gui.panels.classes import NO_CLASS
-from vicinity_desktop.gui.theme import icon, label, menu_text, swatch, table_of, tip
+from vicinity_desktop.gui.theme import icon, menu_text, swatch, tip
+from vicinity_desktop.gui.toolbar import Toolbar
 from vicinity_desktop.gui.tools import painting, shapes
 from vicinity_desktop.gui.tools.attention import AttentionProbe
 from vicinity_desktop.gui.tools.select import Select
@@ -29,13 +29,6 @@ from vicinity_desktop.gui.view.tool import Tool
 
 if TYPE_CHECKING:
     from vicinity_desktop.gui.window import Window
-
-_OTHER_KEYS = {
-    "Choose a class, and give it to the selection": "1 to 9, 0 for none",
-    "Hide all overlays": "hold H",
-    "Pan with any tool": "hold Space, or the arrow keys",
-    "Erase with a drawing tool": "hold Alt",
-}
 
 
 class Commands:
@@ -51,26 +44,25 @@ class Commands:
         self._class_menu.aboutToShow.connect(self._fill_classes)
         self._recent_menu = QMenu("Open recent", window)
         self._recent_menu.aboutToShow.connect(self._fill_recent)
-        self._model_menu = ModelMenu(
-            window, self._workspace.preferences, window.segmenting, window.opening, window.train
-        )
-        self._model_button, self._segment_button = QToolButton(), QToolButton()
+        model_menu = ModelMenu(window, self._workspace.preferences, window.segmenting, window.opening, window.train)
         bar = window.menuBar()
         self._file_commands(bar.addMenu("&File"))
         self._edit_commands(bar.addMenu("&Edit"))
         self._view_commands(bar.addMenu("&View"))
         self._tool_commands(bar.addMenu("&Tools"))
-        self._segment_menu = bar.addMenu("&Segment")
-        self._segment_commands(self._segment_menu)
+        segment_menu = bar.addMenu("&Segment")
+        self._segment_commands(segment_menu)
         self._teach_commands(bar.addMenu("Te&ach"))
-        bar.addMenu(self._model_menu)
+        bar.addMenu(model_menu)
         bar.addMenu(
             CohortMenu(
                 window, window.cohort, self.actions["Segment all slides"], self.actions["Each tile's importance"]
             )
         )
         self._help_commands(bar.addMenu("&Help"))
-        self._fill_toolbar()
+        self._toolbar = Toolbar(self.actions, segment_menu, model_menu)
+        self._icons[self._toolbar.model] = "cube-outline"
+        window.addToolBar(self._toolbar)
         self.paint_icons()
         self._take_select()
         window.canvas.menu_wanted.connect(self._open_context_menu)
@@ -250,60 +242,8 @@ class Commands:
         menu.addAction(self.actions["Where the model is unsure"])
 
     def _help_commands(self, menu: QMenu) -> None:
-        about = f"Vicinity {version('vicinity-desktop')}. MIT licence. For research use only."
-        self._add(menu, "Keys", self._show_keys, "F1", anytime=True)
-        self._add(menu, "About Vicinity", lambda: dialogs.ask(self._window, "About", [label(about)]), anytime=True)
-
-    def _show_keys(self) -> None:
-        keys = {
-            title.rstrip("…"): action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
-            for title, action in self.actions.items()
-            if action.shortcuts() and not title.startswith(("Class ", "Save"))
-        }
-        table = table_of([("To", "Press"), *(_OTHER_KEYS | keys).items()])
-        table.setMinimumSize(540, 520)
-        dialogs.ask(self._window, "Keys", [table])
-
-    def _fill_toolbar(self) -> None:
-        """In the order of the work: open, segment, inspect, correct, teach, export."""
-        toolbar = self._window.addToolBar("Tools")
-        toolbar.setMovable(False)
-        toolbar.setIconSize(QSize(22, 22))
-        toolbar.toggleViewAction().setVisible(False)
-        segment, model, spacer = self._segment_button, self._model_button, QWidget()
-        segment.setObjectName("primary")
-        segment.setText("Segment")
-        segment.setToolTip(self.actions["Segment the whole slide"].toolTip())
-        segment.setMenu(self._segment_menu)
-        segment.setPopupMode(QToolButton.ToolButtonPopupMode.MenuButtonPopup)
-        segment.clicked.connect(self.actions["Segment the whole slide"].trigger)
-        model.setMenu(self._model_menu)
-        model.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        model.setMaximumWidth(200)
-        self._icons[model] = "cube-outline"
-        spacer.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
-        groups: list[list[str | QWidget]] = [
-            ["Open…"],
-            [segment, model],
-            ["Attention", "Attention ellipses"],
-            ["Select", "Brush", "Wand", "Polygon", "Rectangle", "Edit vertices", "Split", "Ruler"],
-            ["Next area to review", "Accept", "Accept all in view"],
-            ["Teach"],
-            ["Undo", "Redo", spacer, "Export to QuPath…"],
-        ]
-        for group in groups:
-            if group is not groups[0]:
-                toolbar.addSeparator()
-            for item in group:
-                toolbar.addAction(self.actions[item]) if isinstance(item, str) else toolbar.addWidget(item)
-        worded = [
-            toolbar.widgetForAction(self.actions[title])
-            for title in ("Open…", "Attention", "Accept", "Teach", "Export to QuPath…")
-        ]
-        for each in toolbar.findChildren(QToolButton):
-            each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            if each in (*worded, model):
-                each.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self._add(menu, "Keys", partial(show_keys, self._window, self.actions), "F1", anytime=True)
+        self._add(menu, "About Vicinity", partial(show_about, self._window), anytime=True)
 
     def paint_icons(self) -> None:
         """In the colours of the present scheme."""
@@ -329,9 +269,9 @@ class Commands:
         for action in self._need_slide:
             action.setEnabled(session is not None and action not in unusable)
         self._class_menu.setEnabled(session is not None)
-        self._segment_button.setEnabled(session is not None and not segmenting.running)
+        self._toolbar.segment.setEnabled(session is not None and not segmenting.running)
         unsaved = bool(segmenting.segmenter and segmenting.segmenter.model != segmenting.opened)
-        self._model_button.setText(menu_text(model_title(segmenting.model_name) + ", taught" * unsaved))
+        self._toolbar.model.setText(menu_text(model_title(segmenting.model_name) + ", taught" * unsaved))
         checked = {title: layer is self._window.layers.shown for title, layer in self._layers.items()}
         checked |= {"Fill regions": self._workspace.look.fill, "Keep only the classes I drew": teaching.only_drawn}
         for title, is_checked in checked.items():

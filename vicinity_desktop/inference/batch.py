@@ -138,7 +138,7 @@ def take_home(batch: Batch, path: Path, outcome: Outcome) -> None:
 def write_summary(batch: Batch, outcomes: Sequence[Outcome]) -> bool:
     """This run's slides, then those of earlier runs whose files are still in the folder.
 
-    It names no folder. Returns False if a file of someone else's is in the way.
+    Returns False if a file of someone else's is in the way.
     """
     path, written = batch.folder / SUMMARY, {outcome.output for outcome in outcomes}
     receipts = sorted((batch.folder / _RECEIPTS).glob("*.json"))

@@ -23,7 +23,8 @@ from vicinity_desktop.learning.patches import PatchIndex
 from vicinity_desktop.learning.recipes import Schedule
 from vicinity_desktop.learning.trainer import Trainer, under
 from vicinity_desktop.memory.familiarity import Familiar
-from vicinity_desktop.networks.card import Card, prefixed
+from vicinity_desktop.networks.card import Card
+from vicinity_desktop.networks.container import prefixed
 from vicinity_desktop.networks.maf import MAF
 from vicinity_desktop.progress import Monitor, Progress
 

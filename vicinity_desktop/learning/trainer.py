@@ -14,7 +14,7 @@ from vicinity_desktop.inference.winograd import use_winograd
 from vicinity_desktop.learning.batches import Batch, Numbers
 from vicinity_desktop.learning.recipes import Schedule
 from vicinity_desktop.networks import compact
-from vicinity_desktop.networks.card import prefixed
+from vicinity_desktop.networks.container import prefixed
 from vicinity_desktop.networks.maf import MAF
 from vicinity_desktop.slides.source import Pixels
 

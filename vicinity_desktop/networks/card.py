@@ -1,33 +1,34 @@
-"""What a model file says of itself, and its parts beside the network. Reading it needs no torch."""
+"""What a model file says of itself. Reading it needs no torch."""
 
 import hashlib
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import safetensors.numpy
-from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
 from vicinity_desktop.annotations.classes import TissueClass
 from vicinity_desktop.errors import ModelError
 from vicinity_desktop.files import shipped, write_atomically
 from vicinity_desktop.memory.familiarity import Familiar
 from vicinity_desktop.memory.teaching import COARSE, FINE, TaughtHead
+from vicinity_desktop.networks.container import (
+    CLASSIFIER,
+    FAMILIAR,
+    PARTS,
+    TAUGHT,
+    Tensors,
+    is_of_network,
+    metadata,
+    opened,
+    prefixed,
+    tensors_of,
+)
 from vicinity_desktop.slides.stain import Stain
 
-T = TypeVar("T")
-FORMAT_VERSION = 2
 STARTER = "starter"
-TAUGHT, CLASSIFIER, FAMILIAR = PARTS = "taught", "classifier", "familiar"
-"""What a file may hold beside the network. Each is a prefix of its tensors, and a key of the metadata."""
 Architecture = Literal["unet", "deeplabv3", "deeplabv3plus"]
 Position = Literal["learned", "sinusoidal", "none"]
-Tensors = dict[str, NDArray[Any]]
-_METADATA_KEY = "vicinity"
 _TRUNK = ("encoder.", "embed.", "attention.")
 
 
@@ -134,7 +135,7 @@ class ModelFile:
     def open(cls, name: Path | str = STARTER, *, as_encoder: bool = False) -> "ModelFile":
         """A slide classifier is refused, unless only its encoder is wanted."""
         path = cls.path_of(name)
-        with _opened(path) as (file, stored):
+        with opened(path) as (file, stored):
             if CLASSIFIER in stored and not as_encoder:
                 raise ModelError(
                     f"{path}: this model classifies whole slides, and draws no outlines. Use 'vicinity classify'."
@@ -146,34 +147,13 @@ class ModelFile:
             for key in sorted(filter(is_of_network, file.keys())):
                 (trunk if key.startswith(_TRUNK) else rest).update(file.get_tensor(key))
             rest.update(trunk.digest())
-            familiar = Familiar(**_tensors(file, FAMILIAR)) if FAMILIAR in stored else None
+            familiar = Familiar(**tensors_of(file, FAMILIAR)) if FAMILIAR in stored else None
             model = cls(path, card, rest.hexdigest()[:32], card, rest.hexdigest()[:32], familiar=familiar)
             if not (taught := stored.get(TAUGHT)):
                 return model
             head = TaughtHead(*(file.get_tensor(f"{TAUGHT}.{key}") for key in ("weights", "contenders", "kept")))
             strange = any(lesson["strange"] for lesson in taught["lessons"].values())
             return model.with_head(head, classes_from(taught["classes"]), taught["background"], anything_goes=strange)
-
-
-@contextmanager
-def explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise ModelError(
-            f"{path}: not a Vicinity model, or damaged ({error}). Use a file made by 'vicinity train'."
-        ) from error
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
-    if not path.is_file():
-        raise ModelError(f"{path}: there is no such model. Name a .safetensors file, or '{STARTER}'.")
-    with explained(path), safe_open(path, framework="numpy") as file:
-        stored = json.loads((file.metadata() or {})[_METADATA_KEY])
-        if stored.pop("format_version") > FORMAT_VERSION:
-            raise ModelError(f"{path}: this model was made by a newer Vicinity. Update Vicinity to use it.")
-        yield file, stored
 
 
 def classes_from(stored: list[dict[str, Any]]) -> tuple[TissueClass, ...]:
@@ -190,33 +170,11 @@ def _card_from(stored: dict[str, Any]) -> Card:
     return card
 
 
-def is_of_network(key: str) -> bool:
-    return key.partition(".")[0] not in PARTS
-
-
-def prefixed(prefix: str, tensors: dict[str, T]) -> dict[str, T]:
-    return {f"{prefix}.{key}": each for key, each in tensors.items()}
-
-
-def _tensors(file: Any, part: str) -> Tensors:
-    keys = (key for key in file.keys() if key.startswith(f"{part}."))  # noqa: SIM118 - it is no dict
-    return {key.removeprefix(f"{part}."): file.get_tensor(key) for key in keys}
-
-
-def metadata(facts: dict[str, Any]) -> dict[str, str]:
-    return {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **facts}, sort_keys=True)}
-
-
-def read_part(path: Path, part: str) -> tuple[dict[str, Any], Tensors] | None:
-    with _opened(path) as (file, stored):
-        return (stored[part], _tensors(file, part)) if part in stored else None
-
-
 def save_with_part(
     model: ModelFile, part: str, facts: dict[str, Any], tensors: Tensors, path: Path, *, overwrite: bool
 ) -> None:
     """A copy of the model's network with this part, and with what it finds familiar."""
-    with _opened(model.path) as (file, _):
+    with opened(model.path) as (file, _):
         kept = {key: file.get_tensor(key) for key in filter(is_of_network, file.keys())}
     parts: dict[str, tuple[dict[str, Any], Tensors]] = {FAMILIAR: ({}, vars(model.familiar))} if model.familiar else {}
     parts[part] = facts, tensors
@@ -227,7 +185,7 @@ def save_with_part(
 
 
 def is_classifier(name: Path | str) -> bool:
-    with _opened(ModelFile.path_of(name)) as (_, stored):
+    with opened(ModelFile.path_of(name)) as (_, stored):
         return CLASSIFIER in stored
 
 

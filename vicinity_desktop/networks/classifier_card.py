@@ -8,7 +8,8 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from vicinity_desktop.errors import ModelError
-from vicinity_desktop.networks.card import CLASSIFIER, ModelFile, explained, read_part, save_with_part
+from vicinity_desktop.networks.card import ModelFile, save_with_part
+from vicinity_desktop.networks.container import CLASSIFIER, explained, read_part
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,8 @@ from safetensors import SafetensorError
 from vicinity_desktop.errors import ModelError
 from vicinity_desktop.files import write_atomically
 from vicinity_desktop.memory.familiarity import Familiar
-from vicinity_desktop.networks.card import FAMILIAR, Card, ModelFile, is_of_network, metadata, prefixed
+from vicinity_desktop.networks.card import Card, ModelFile
+from vicinity_desktop.networks.container import FAMILIAR, is_of_network, metadata, prefixed
 from vicinity_desktop.networks.maf import MAF
 
 

@@ -18,8 +18,8 @@ from vicinity_desktop.learning.labels import UNLABELLED, Outlines
 from vicinity_desktop.learning.teaching.lessons import Lesson, patches_under, take_lesson
 from vicinity_desktop.learning.teaching.ridge import fit_head
 from vicinity_desktop.memory.slide_memory import rebuilding
-from vicinity_desktop.networks import card as files
-from vicinity_desktop.networks.card import TAUGHT, ModelFile, Tensors, classes_from
+from vicinity_desktop.networks.card import ModelFile, classes_from, save_with_part
+from vicinity_desktop.networks.container import TAUGHT, Tensors, explained, metadata, prefixed, read_part
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.slide import Slide
 
@@ -35,10 +35,10 @@ class Course:
 
     @classmethod
     def stored_in(cls, path: Path) -> "Course":
-        if (part := files.read_part(path, TAUGHT)) is None:
+        if (part := read_part(path, TAUGHT)) is None:
             return cls()
         facts, tensors = part
-        with files.explained(path):
+        with explained(path):
             lessons = {
                 slide: Lesson(
                     classes=classes_from(each["classes"]),
@@ -107,13 +107,13 @@ class Course:
         taught, (facts, tensors) = self.taught(model), self._part()
         assert taught.head, "there is a lesson"
         facts |= {"classes": [asdict(each) for each in taught.card.classes], "background": taught.card.background}
-        files.save_with_part(model, TAUGHT, facts, tensors | vars(taught.head), path, overwrite=overwrite)
+        save_with_part(model, TAUGHT, facts, tensors | vars(taught.head), path, overwrite=overwrite)
         return ModelFile.open(path)
 
     def keep(self, model: ModelFile) -> None:
         """Store the lessons alone in the user's data folder, as what this model has been taught since it was saved."""
         facts, tensors = self._part()
-        stored = safetensors.numpy.save(files.prefixed(TAUGHT, tensors), files.metadata({TAUGHT: facts}))
+        stored = safetensors.numpy.save(prefixed(TAUGHT, tensors), metadata({TAUGHT: facts}))
         write_atomically(_kept_path(model), stored, overwrite=True)
 
     @classmethod
