@@ -171,7 +171,7 @@ def compare_effort(all_trials: Iterator[Trial], strokes: int, plot: Path | None)
         axes.set(
             title=f"{organ.capitalize()} ({len(each)})",
             xlabel="Dabs of 20 µm",
-            ylim=(0.3, 1),
+            ylim=(0, 1),
             xticks=range(0, strokes + 1, 5),
         )
         axes.spines[["top", "right"]].set_visible(False)
