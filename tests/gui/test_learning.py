@@ -63,7 +63,7 @@ def test_teaching_with_no_strokes_says_what_to_do(user):
     assert "Paint a few strokes" in user.idle().window.status.currentMessage()
 
 
-def test_review_leads_to_an_area_that_one_key_settles(user):
+def test_review_leads_to_an_area_that_one_key_settles(user, halves_path):
     user.segment().keys("A")
     plain = user.settle().canvas.picture().copy(0, 0, 800, 500)
     user.keys("U")
@@ -81,6 +81,7 @@ def test_review_leads_to_an_area_that_one_key_settles(user):
     reviewed = {name: area for (name, state), area in user.areas.items() if state == "accepted"}
     assert reviewed == pytest.approx({first.identity.class_name: first.area_px2, other: second.area_px2}, abs=2)
     user.until(user.window.teach_panel.reviewed.value)
+    assert not user.open(halves_path).selected  # with the layer still on
 
 
 def test_a_model_is_trained_while_the_user_annotates(teacher, tiny_model):

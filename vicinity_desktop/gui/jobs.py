@@ -48,6 +48,10 @@ class Worker:
                 if failed or not isinstance(error, Cancelled):
                     self.post(partial(failed or self._on_error, error))
 
+        if self._stopped:  # parts of the window learn one after another that the slide has changed
+            dropped: Future[None] = Future()
+            dropped.set_result(None)
+            return dropped
         return self._pool.submit(run)
 
     def post(self, function: Callable[[], object]) -> None:
