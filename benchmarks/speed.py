@@ -119,9 +119,8 @@ def tiatoolbox(python: Path, path: Path, model: ModelFile) -> float:
     example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
     torch.jit.trace(WithoutContext(load_network(model)).eval(), example, check_trace=False).save(traced)
     script = Path(__file__).with_name("tiatoolbox_run.py")
-    return float(
-        subprocess.check_output([python, script, traced, path], text=True, stderr=subprocess.DEVNULL).split()[-1]
-    )
+    run = [python, "-P", script, traced, path]  # or cuda.py beside the script would pass for NVIDIA's package
+    return float(subprocess.check_output(run, text=True, stderr=subprocess.DEVNULL).split()[-1])
 
 
 def model_for(options: argparse.Namespace) -> ModelFile:

@@ -201,6 +201,16 @@ def test_a_proposal_changed_in_qupath_comes_back_as_a_persons(tmp_path, document
     assert areas(document.content) == {("Tumor", "drawn"): 3e6, ("Stroma", "proposed"): 6e6}
 
 
+def test_a_duplicated_proposal_counts_once(tmp_path, document):
+    propose_halves(document)
+    export_geojson(document.content.regions(), document.content.classes, tmp_path / "a.geojson")
+    features = json.loads((tmp_path / "a.geojson").read_text())["features"]
+    (tmp_path / "b.geojson").write_text(json.dumps([*features, *features]))
+    with Document.open("another") as other:
+        other.edit("Import", lambda draft: import_file(draft, read_annotations(tmp_path / "b.geojson")))
+        assert other.content.areas_px2()["Tumor", False] == pytest.approx(6e6)
+
+
 def test_exports_can_be_narrowed(document):
     propose_halves(document)
     document.edit("Brush", lambda draft: edits.paint(draft, shapely.box(0, 0, 9, 9), TUMOR))

@@ -46,11 +46,10 @@ class CellContent:
         shapes = defaultdict(list)
         for piece in self.shown:
             shapes[piece.identity.class_name, piece.identity.state is not State.PROPOSED].append(piece.shape)
-        # A model's sheets never overlap, but imported proposals can.
-        may_overlap = any(piece.identity.id for piece in self.model)
+        # Proposals do not overlap, unless one was duplicated elsewhere and imported.
         return Counter(
             {
-                key: float(shapely.area([union(each)] if key[1] or may_overlap else each).sum())
+                key: union(each).area if key[1] else sum({(s.bounds, s.area): s.area for s in each}.values())
                 for key, each in shapes.items()
             }
         )

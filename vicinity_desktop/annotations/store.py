@@ -4,16 +4,16 @@ import json
 import os
 import shutil
 import sqlite3
-import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
 import shapely
 
+from vicinity_desktop.annotations.backups import Backup
 from vicinity_desktop.annotations.content import Pieces
 from vicinity_desktop.annotations.regions import Identity, Region, State
 from vicinity_desktop.errors import DamagedStoreError, StoreError
@@ -26,7 +26,6 @@ Key = tuple[Layer, Cell]
 MARKS: Key = ("marks", (0, 0))
 RECOVERY = "recovery"
 """The setting that tells of a repair, until someone has been shown it."""
-_BACKUP_SECONDS = 60
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -55,8 +54,7 @@ class Store:
         self._db: sqlite3.Connection | None = None
         self._revision = 0
         self._opened: os.stat_result | None = None
-        self._backup = path.parent / "backups" / path.name
-        self._backup_is_behind, self._next_backup = False, 0.0
+        self._backup = Backup(path)
 
     @contextmanager
     def _explained(self, doing: str) -> Iterator[None]:
@@ -90,7 +88,7 @@ class Store:
             raise self._damaged("the file was removed or replaced")
         if self._db is None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            if self._backup.exists() and self.path.exists() and not self.path.stat().st_size:
+            if self._backup.path.exists() and self.path.exists() and not self.path.stat().st_size:
                 raise self._damaged("the file is empty")
             db = sqlite3.connect(self.path, timeout=20, isolation_level=None, check_same_thread=False)
             try:
@@ -160,33 +158,14 @@ class Store:
             )
             db.execute("COMMIT")
         self._revision = revision
-        self._backup_is_behind |= any(layer != "model" for layer, _ in cells)
-        if time.monotonic() > self._next_backup:
-            self._back_up()
-
-    def _back_up(self) -> None:
-        """A copy replaces the last one only if it is sound. Without room for it, work goes on."""
-        if not self._backup_is_behind or self._db is None:
-            return
-        self._next_backup = time.monotonic() + _BACKUP_SECONDS
-        partial = self._backup.with_name(f".{uuid.uuid4().hex}.partial")
-        with suppress(sqlite3.Error, OSError):
-            try:
-                partial.parent.mkdir(exist_ok=True)
-                with closing(sqlite3.connect(partial)) as copy:
-                    self._db.backup(copy)
-                    copy.execute("PRAGMA journal_mode=DELETE")
-                    sound = copy.execute("PRAGMA quick_check").fetchall() == [("ok",)]
-                if sound:
-                    partial.replace(self._backup)
-                    self._backup_is_behind = False
-            finally:
-                partial.unlink(missing_ok=True)
+        if any(layer != "model" for layer, _ in cells):
+            self._backup.note_edit()
 
     def recover(self, *, from_backup: bool) -> None:
         """Set a damaged file aside, and begin again from its last backup or from nothing. `RECOVERY` tells of it."""
         with self._explained("restored"):
-            replaced, self._backup_is_behind = self._is_replaced(), False
+            replaced = self._is_replaced()
+            self._backup.finish(catch_up=False)
             self.close()
             self._revision, self._opened = 0, None
             if replaced:
@@ -202,16 +181,16 @@ class Store:
                 if from_backup
                 else "Those on screen were saved again."
             )
-            if from_backup and self._backup.exists():
-                saved = datetime.fromtimestamp(self._backup.stat().st_mtime)
+            if from_backup and self._backup.path.exists():
+                saved = datetime.fromtimestamp(self._backup.path.stat().st_mtime)
                 outcome = f"Their backup of {saved:%Y-%m-%d %H:%M} is restored."
-                shutil.copyfile(self._backup, self.path)
+                shutil.copyfile(self._backup.path, self.path)
         try:
             self.begin()
             self.read_news()
         except DamagedStoreError:
             with self._explained("restored"):
-                self._backup.rename(self._backup.with_name(aside.name))
+                self._backup.path.rename(self._backup.path.with_name(aside.name))
             self.recover(from_backup=from_backup)
             return
         self.commit({}, {RECOVERY: f"This slide's stored annotations were damaged, and are kept as {aside}. {outcome}"})
@@ -224,7 +203,7 @@ class Store:
     def close(self) -> None:
         if self._db:
             self.rollback()
-            self._back_up()
+            self._backup.finish(catch_up=True)
             self._db.close()
             self._db = None
 

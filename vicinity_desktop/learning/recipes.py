@@ -12,7 +12,6 @@ from vicinity_desktop.progress import UNWATCHED, Monitor
 
 Preset = Literal["default", "paper"]
 IMAGENET, UNTRAINED = "imagenet", "none"
-GENTLE_RATE, BOLD_RATE = 3e-4, 8e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +27,7 @@ class Schedule:
     batch_size: int = 12
     optimiser: Literal["adamw", "sgd"] = "adamw"
     """AdamW follows a cosine. SGD has momentum 0.9, and loses 5% of its rate each epoch."""
-    learning_rate: float | None = None
-    """By default gentle if the start knows some of the classes, and higher if there is more to learn."""
+    learning_rate: float = 3e-4
     sampling: Literal["varied", "plain"] = "varied"
     """Varied views, which also keep the memory fresh, or the grid's own patches with the memory refilled each epoch."""
     keep_statistics: bool = True
@@ -39,10 +37,6 @@ class Schedule:
     crop_share: float = 0.75
     """The first part of the run, with twice the views at half the width. They teach more for their arithmetic."""
     seed: int = 0
-
-    @property
-    def peak_rate(self) -> float:
-        return self.learning_rate or GENTLE_RATE
 
 
 @dataclass(frozen=True, kw_only=True)

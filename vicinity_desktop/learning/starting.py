@@ -15,7 +15,7 @@ from torch import Tensor
 from vicinity_desktop.errors import ModelError
 from vicinity_desktop.inference.devices import first_line
 from vicinity_desktop.learning.labels import classes_meant
-from vicinity_desktop.learning.recipes import BOLD_RATE, GENTLE_RATE, IMAGENET, UNTRAINED, Recipe
+from vicinity_desktop.learning.recipes import IMAGENET, UNTRAINED, Recipe
 from vicinity_desktop.networks.card import Card, ModelFile
 from vicinity_desktop.networks.maf import MAF
 from vicinity_desktop.networks.weights import load_network
@@ -34,17 +34,6 @@ def resolved(recipe: Recipe) -> Recipe:
     if weights is None and design.encoder != recipe.start.card.design.encoder:
         weights = IMAGENET
     return replace(recipe, design=design, encoder_weights=weights)
-
-
-def paced(recipe: Recipe, card: Card) -> Recipe:
-    """With a learning rate. A gentle one keeps what the start knows of the classes."""
-    start = recipe.start.network_card
-    has_head = recipe.encoder_weights is None and card.design.architecture == start.design.architecture
-    knows = has_head and any(
-        classes_meant(name, start.class_names, start.aliases) for name in card.class_names if name != card.background
-    )
-    rate = recipe.schedule.learning_rate or (GENTLE_RATE if knows else BOLD_RATE)
-    return replace(recipe, schedule=replace(recipe.schedule, learning_rate=rate))
 
 
 @torch.no_grad()

@@ -84,7 +84,7 @@ class Trainer:
             raise TrainingDataError("Training became unstable: its loss is not a number. Lower the learning rate.")
         self._remember(batch.stands_for, output.pooled)
         for group in self._optimiser.param_groups:
-            group["lr"] = self._schedule.peak_rate * group["share"] * rate
+            group["lr"] = self._schedule.learning_rate * group["share"] * rate
         self._optimiser.zero_grad()
         self._scaler.scale(output.loss).backward()  # type: ignore[no-untyped-call]
         self._scaler.unscale_(self._optimiser)

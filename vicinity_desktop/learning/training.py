@@ -55,7 +55,6 @@ def train(
     card, seed = _card_for(survey, recipe), recipe.schedule.seed
     if survey.patch_mm2 != (card.design.patch_size * card.mpp / 1000) ** 2:  # it was taken for another resolution
         survey = recipe.survey(slides_of(survey.censuses), monitor)
-    recipe = starting.paced(recipe, card)
     censuses = [census for census in survey.censuses if len(census.cells)]
     if recipe.folds > 1:
         splits = [*cross_validation(censuses, recipe.folds, seed=seed), Split(censuses, [])]

@@ -13,7 +13,8 @@ _PENALTY = 0.007
 _ROUNDS = 3
 _NETWORKS_SAY, _POOLS_SAY = 0.15, 0.7
 """Beside the examples' 1: of the network's own labels in the first round, and of the head's in later ones."""
-_CORRECTED_SHARE = 0.04
+_PLAINLY_WRONG = 0.3
+_CORRECTED_SHARE, _CORRECTED_POINTS = 0.1, 3
 
 
 def fit_head(
@@ -26,12 +27,12 @@ def fit_head(
     centre, scaling = _conditioning(np.concatenate([pool, examples[:: 1 + len(examples) // 256]]))
     guesses = None
     if class_of is not None:
-        wrong = class_of[chances.argmax(axis=1)] != labels
-        corrected = _corrected(chances[wrong], labels[wrong], class_of)
+        plainly_wrong = (chances * (class_of == labels[:, None])).sum(axis=1) < _PLAINLY_WRONG
+        corrected = _corrected(chances.argmax(axis=1), labels, plainly_wrong, class_of)
         kept[class_of[~corrected], np.flatnonzero(~corrected)] = 1
         contenders = np.union1d(contenders, class_of[corrected])
         # What the network has wrong counts for as much as all that was merely confirmed.
-        weights = _balanced(2 * labels + wrong, weights)
+        weights = _balanced(2 * labels + plainly_wrong, weights)
         called = class_of[pool[:, FINE + COARSE :].argmax(axis=1)]
         pool = pool[np.isin(called, contenders)]
         guesses = np.searchsorted(contenders, called[np.isin(called, contenders)])
@@ -64,13 +65,14 @@ def fit_head(
     return TaughtHead(np.ascontiguousarray(weights, np.float32), contenders.astype(np.int64), kept)
 
 
-def _corrected(chances: Floats, labels: Labels, class_of: Labels) -> NDArray[np.bool_]:
-    """Which of the network's classes were overruled, from its chances where a person said otherwise."""
-    corrected = np.zeros(len(class_of), bool)
+def _corrected(called: Labels, labels: Labels, plainly_wrong: NDArray[np.bool_], class_of: Labels) -> NDArray[np.bool_]:
+    """Which of the network's classes were overruled. A stroke's rim, or that of an accepted proposal, is not enough."""
+    wrong = class_of[called] != labels
+    corrected = np.bincount(called[wrong & plainly_wrong], minlength=len(class_of)) >= _CORRECTED_POINTS
     for label in np.unique(labels):
-        corrected |= (chances[labels == label].mean(axis=0) >= _CORRECTED_SHARE) & (class_of != label)
-    corrected[np.bincount(chances.argmax(axis=1), minlength=len(class_of)) >= 16] = True
-    return corrected
+        overruled = np.bincount(called[wrong & (labels == label)], minlength=len(class_of))
+        corrected |= overruled >= _CORRECTED_SHARE * (labels == label).sum()
+    return np.asarray(corrected)
 
 
 def _balanced(kinds: Labels, weights: Floats, *, least: float = 0) -> Floats:
