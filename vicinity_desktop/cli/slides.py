@@ -88,7 +88,13 @@ def _model_facts(name: str) -> dict[str, Any]:
     if is_classifier(name):
         classifier = ClassifierFile.open(name)
         encoder, card = classifier.encoder.card, asdict(classifier.card)
-        own = {"architecture": "natmil", "encoder": encoder.design.encoder, "mpp": encoder.mpp, **card.pop("design")}
+        own = {
+            "architecture": "natmil",
+            "encoder": encoder.design.encoder,
+            "output_stride": encoder.design.output_stride,
+            "mpp": encoder.mpp,
+            **card.pop("design"),
+        }
         return {
             "kind": "classifier",
             "label": classifier.label,

@@ -8,7 +8,7 @@ from typing import Any
 
 from vicinity_desktop.annotations.document import Document, open_slide
 from vicinity_desktop.apart import Line
-from vicinity_desktop.errors import Cancelled, VicinityError
+from vicinity_desktop.errors import Cancelled, MissingResolutionError, VicinityError
 from vicinity_desktop.faults import explain_unexpected
 from vicinity_desktop.inference.classification import Classifier, Verdict
 from vicinity_desktop.inference.preannotation import is_preannotated, preannotate
@@ -47,6 +47,8 @@ def _each(doing: str, slides: Slides, work: Callable[[Slide, Monitor], Verdict |
                 line.send(SlideDone(path, verdict=work(slide, monitor)))
         except Cancelled:
             raise
+        except MissingResolutionError:
+            line.send(SlideDone(path, f"{path}: its resolution is unknown. Open it once, and state it."))
         except Exception as error:
             line.send(SlideDone(path, str(error) if isinstance(error, VicinityError) else explain_unexpected(error)))
 

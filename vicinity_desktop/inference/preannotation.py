@@ -25,6 +25,7 @@ from vicinity_desktop.slides.source import Box
 SEGMENTED = "segmented"
 """The setting that names the last complete run over the whole slide."""
 _GATHERING_SECONDS = 1.0
+_LARGEST_KEPT_BYTES = 500e6  # SQLite takes no value over 1 GB
 _CONTENT, _AREAS = (0, 0), (1, 0)
 
 
@@ -116,7 +117,7 @@ def proposals_as_geojson(
             for name, shape in tile.outlines.items():
                 mm2[name] += shape.area * (slide.require_mpp() / 1000) ** 2
         content = to_geojson(proposed_regions(tiles, slide=slide.fingerprint, model=model.label), model.card.classes)
-        if not (has_gaps := bool(memory.gaps())):
+        if not (has_gaps := bool(memory.gaps())) and len(content) < _LARGEST_KEPT_BYTES:
             memory.put_outlines(recipe, _CONTENT, content)
             memory.put_outlines(recipe, _AREAS, json.dumps(mm2).encode())
     return Proposals(content, feature_count(content), mm2, has_gaps)

@@ -71,7 +71,7 @@ class TrainingDialog(QDialog):
         self.notes.show()
 
     def present(self) -> None:
-        if not self._task.running and self._trained is None:
+        if not self._task.running and self._trained is None and not self.isVisible():
             self.begin()
         self.show()
         self.raise_()
