@@ -25,6 +25,7 @@ from vicinity_desktop.annotations.store import store_path
 from vicinity_desktop.cli.main import run
 from vicinity_desktop.errors import AnnotationFileError
 from vicinity_desktop.inference import devices
+from vicinity_desktop.inference.segmentation import Segmenter
 from vicinity_desktop.progress import Monitor
 from vicinity_desktop.slides.slide import Slide
 from vicinity_desktop.slides.tiff_source import TiffSource
@@ -71,6 +72,13 @@ def test_a_corrupt_tile_is_a_reported_gap(tmp_path, model, capsys):
     covered = outlined(tmp_path / "a.geojson")
     assert not covered.intersects(shapely.box(257, 129, 383, 255)) and covered.area > 0.8 * 640 * 512
     assert "damaged" in (tmp_path / "summary.csv").read_text("utf-8")
+
+
+def test_a_slide_with_a_corrupt_tile_keeps_its_memory(tmp_path, model):
+    path = spoil_tile(write_slide(tmp_path / "a.tif", tissue_pixels(512, 512), mpp=0.5, compression="zlib"), 10)
+    with Slide(path) as slide:
+        Segmenter(model).segment(slide)
+        assert (again := Segmenter(model)).segment(slide) and again.network.device_label is None
 
 
 def test_a_corrupt_tile_of_a_coarse_level_is_read_from_a_finer_one(tmp_path):

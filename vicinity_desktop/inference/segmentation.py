@@ -149,7 +149,8 @@ class Segmenter:
         self.network.release()
 
     def layout(self, slide: Slide, memory: SlideMemory, monitor: Monitor) -> Layout:
-        if (gaps := memory.gaps()) and _is_readable(slide, gaps[0]):  # a mended copy can have the same fingerprint
+        # A mended copy can have the same fingerprint. One readable gap says nothing: it may only border the damage.
+        if (gaps := memory.gaps()) and all(_is_readable(slide, gap) for gap in gaps):
             memory.clear()
         grid, tissue = self.grid(slide), memory.tissue()
         if tissue is None:
