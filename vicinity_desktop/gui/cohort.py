@@ -100,13 +100,6 @@ class Cohort(QObject):
             settings = segmenter.model, self._segmenting.device, Request(min_area_um2=self._segmenting.min_area_um2)
             self._for_all(lambda slides: partial(errands.segment_all, slides, *settings), "Segmented")
 
-    def classify_all(self) -> None:
-        if self.classifier is None:
-            self.browse()
-        else:
-            settings = self.classifier.encoder.path, self._segmenting.device
-            self._for_all(lambda slides: partial(errands.classify_all, slides, *settings), "Classified", judging=True)
-
     def browse(self) -> None:
         folder = library.new_path("classifiers", "").parent
         for path in dialogs.ask_files(
@@ -123,7 +116,8 @@ class Cohort(QObject):
         self.classifier, self.verdicts = classifier, {}
         self.changed.emit()
         if self._list.paths:
-            self.classify_all()
+            settings = classifier.encoder.path, self._segmenting.device
+            self._for_all(lambda slides: partial(errands.classify_all, slides, *settings), "Classified", judging=True)
 
     def train(self) -> None:
         folder = self._list.paths[0].parent if self._list.paths else Path.home()

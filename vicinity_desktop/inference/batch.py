@@ -95,7 +95,7 @@ def _segment(batch: Batch, slide: Slide, target: Path, monitor: Monitor, notes: 
             monitor.notice(note)
         if outcome and earlier_run == run:
             adopt_proposals(segmenter, slide, document, request, target)
-            return replace(outcome, slide=slide.path.name, notes=[*dict.fromkeys(outcome.notes + notes)], skipped=True)
+            return replace(outcome, slide=slide.path.name, notes=notes, skipped=True)
         result = proposals_as_geojson(segmenter, slide, document, batch.min_area_um2, monitor)
     if document.save_error:
         monitor.notice(f"The window will not have these proposals. {document.save_error}")

@@ -28,7 +28,7 @@ from vicinity_desktop.memory.familiarity import Familiar
 from vicinity_desktop.networks.card import Card, ModelFile
 from vicinity_desktop.networks.maf import MAF
 from vicinity_desktop.networks.weights import save_model
-from vicinity_desktop.progress import UNWATCHED, Monitor
+from vicinity_desktop.progress import UNWATCHED, Monitor, ignore
 from vicinity_desktop.slides.stain import Stain
 
 # What is set aside from the time allowed, going by two ordinary cores.
@@ -56,10 +56,11 @@ def train(
     if survey.patch_mm2 != (card.design.patch_size * card.mpp / 1000) ** 2:  # it was taken for another resolution
         survey = recipe.survey(slides_of(survey.censuses), monitor)
     censuses = [census for census in survey.censuses if len(census.cells)]
+    allowed = allowed_classes(survey.labels, card.class_names, {})
     if recipe.folds > 1:
         splits = [*cross_validation(censuses, recipe.folds, seed=seed), Split(censuses, [])]
     else:
-        splits = [hold_out(censuses, allowed_classes(survey.labels, card.class_names, {}), seed=seed)]
+        splits = [hold_out(censuses, allowed, seed=seed)]
     unit = "areas of the same slides" if splits[0].by_area else "group"
     if splits[0].by_area:
         monitor.notice(
@@ -86,14 +87,12 @@ def train(
             checkpoints[f"round-{number}"].path.unlink(missing_ok=True)
 
     # The start is charged for calling a new class by an old name, as the new model is.
-    learnt = allowed_classes(survey.labels, card.class_names, {}).sum(axis=1) == 1
+    learnt = allowed.sum(axis=1) == 1
 
     def pooled(key: str, of: Card) -> Evaluation | None:
-        parts, allowed = (
-            [c[key] for c in confusions if key in c],
-            allowed_classes(survey.labels, of.class_names, of.aliases),
-        )
-        return Evaluation(survey.labels, of.class_names, allowed, np.concatenate(parts), learnt) if parts else None
+        parts = [c[key] for c in confusions if key in c]
+        meant = allowed_classes(survey.labels, of.class_names, of.aliases)
+        return Evaluation(survey.labels, of.class_names, meant, np.concatenate(parts), learnt) if parts else None
 
     scores = pooled("new", card)
     method = (
@@ -155,7 +154,7 @@ class _Rounds:
                 if shares[allowed.sum(axis=1) == 1].any():
                     segmenter, quiet = (
                         Segmenter(model, device=self.recipe.device),
-                        replace(self.monitor, notice=lambda _: None),
+                        replace(self.monitor, notice=ignore),
                     )
                     confusions[key] = evaluate(
                         segmenter, slides_of(held_out), names=self.survey.labels, monitor=quiet
