@@ -33,25 +33,30 @@ def join_tiles(tiles: Sequence[Tile], name: str) -> Iterator[shapely.Polygon]:
 
     Holes away from a tile's rim cannot change, and are most of the outline, so they are left out of the merging.
     """
-    shells, holes = [], []
+    shells, holes, anchors = [], [], []
     for tile in tiles:
         polygons, rim = polygons_of(tile.outlines.get(name, NOTHING)), tile.frame.boundary
         shapely.prepare(rim)
         at_rim = shapely.intersects(rim, polygons)
         yield from polygons[~at_rim]
-        for polygon in polygons[at_rim]:
-            rings = shapely.get_rings(polygon)
-            inner = ~shapely.intersects(rim, rings)
-            inner[0] = False
-            shells.append(shapely.Polygon(rings[0], rings[1:][~inner[1:]]) if inner.any() else polygon)
-            if inner.any():
-                holes.append((polygon.point_on_surface(), rings[inner]))
+        if at_rim.any():
+            rings, owners = shapely.get_rings(polygons[at_rim], return_index=True)
+            inner = (np.diff(owners, prepend=-1) == 0) & ~shapely.intersects(rim, rings)
+            shells += list(shapely.polygons(rings[~inner], indices=owners[~inner]))
+            holed, counts = np.unique(owners[inner], return_counts=True)
+            anchors += list(shapely.point_on_surface(polygons[at_rim][holed]))
+            holes += np.split(rings[inner], counts.cumsum())[:-1]
     merged = polygons_of(shapely.disjoint_subset_union_all(shells))
     del shells
-    inside = shapely.STRtree([point for point, _ in holes])
-    for polygon in merged:
-        own = [ring for number in inside.query(polygon, "contains") for ring in holes[number][1]]
-        yield shapely.Polygon(polygon.exterior, [*polygon.interiors, *own]) if own else polygon
+    owners, numbers = shapely.STRtree(anchors).query(merged, "contains")
+    for polygon, own in zip(merged, np.split(numbers, np.searchsorted(owners, range(1, len(merged)))), strict=False):
+        yield (
+            shapely.polygons(
+                polygon.exterior, np.concatenate([shapely.get_rings(polygon)[1:], *(holes[each] for each in own)])
+            )
+            if len(own)
+            else polygon
+        )
 
 
 def mend_seams(tile: Tile, around: Sequence[Tile], smallest_px2: float) -> Tile:

@@ -2,8 +2,10 @@
 
 import hashlib
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 import shapely
@@ -72,6 +74,14 @@ def proposal_id(slide: str, class_name: str | None, bounds: Box) -> str:
 
 def outline_digest(shape: shapely.Geometry, class_name: str | None) -> str:
     """Changes with a region's outline or class, but not with where its rings start or which way they run."""
-    plain = shapely.normalize(shapely.simplify(shape, 0, preserve_topology=False))
+    return outline_digests([shape], [class_name])[0]
+
+
+def outline_digests(shapes: Any, class_names: Sequence[str | None]) -> list[str]:
+    plain = shapely.normalize(shapely.simplify(shapes, 0, preserve_topology=False))
     hundredths = np.rint(shapely.get_coordinates(plain) * 100).astype("<i8")
-    return hashlib.sha256(repr(class_name).encode() + hundredths.tobytes()).hexdigest()[:16]
+    outlines = np.split(hundredths, shapely.get_num_coordinates(plain).cumsum()[:-1])
+    return [
+        hashlib.sha256(repr(name).encode() + outline.tobytes()).hexdigest()[:16]
+        for name, outline in zip(class_names, outlines, strict=True)
+    ]

@@ -16,10 +16,14 @@ SNAP_PX = 1 / 256
 _HAIR_PX = 1e-3
 
 
+def _is_broad(shapes: Any) -> Any:
+    return shapely.area(shapes) > _HAIR_PX * shapely.length(shapes)
+
+
 def polygons_of(shapes: Any) -> NDArray[np.object_]:
     """The polygons in a geometry or in several, without the slivers that floating-point cuts leave."""
     parts = shapely.get_parts(shapely.get_parts(shapes))
-    return np.asarray(parts[shapely.area(parts) > _HAIR_PX * shapely.length(parts)])
+    return np.asarray(parts[_is_broad(parts)])
 
 
 def area_of(polygons: NDArray[np.object_]) -> shapely.Geometry:
@@ -29,7 +33,7 @@ def area_of(polygons: NDArray[np.object_]) -> shapely.Geometry:
 
 def tidy(shape: shapely.Geometry) -> shapely.Geometry:
     if isinstance(shape, shapely.Polygon):
-        return shape if shape.area > _HAIR_PX * shape.length else NOTHING
+        return shape if _is_broad(shape) else NOTHING
     return area_of(polygons_of(shape))
 
 
@@ -76,9 +80,16 @@ def without_straight_vertices(polygons: Any) -> NDArray[np.object_]:
     return np.concatenate(list(in_parallel(simplified, parts)))
 
 
+def are_on_whole_pixels(shapes: Any) -> NDArray[np.bool_]:
+    """Which are valid areas with whole coordinates."""
+    coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
+    fit = shapely.is_valid(shapes) & _is_broad(shapes)
+    fit[owners[(coordinates != coordinates.round()).any(axis=1)]] = False
+    return np.asarray(fit)
+
+
 def on_whole_pixels(shape: shapely.Geometry) -> shapely.Geometry:
     """A valid area with whole coordinates, which may be empty."""
-    coordinates = shapely.get_coordinates(shape)
-    if (coordinates == coordinates.round()).all() and shape.is_valid:
+    if are_on_whole_pixels([shape])[0]:
         return tidy(shape)
     return tidy(shapely.set_precision(shapely.set_precision(repaired(shape), 1), 0))

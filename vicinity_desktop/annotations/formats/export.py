@@ -1,22 +1,32 @@
 """The one gate through which regions leave: GeoJSON that every QuPath from 0.4 on loads."""
 
 import io
+import itertools
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 import shapely
+from numpy.typing import NDArray
 
 from vicinity_desktop.annotations.classes import TissueClass, clean_class_name
 from vicinity_desktop.annotations.formats.qupath import DIGEST_KEY, MODEL_KEY, STATE_KEY
-from vicinity_desktop.annotations.regions import Identity, Region, State, derived_id, outline_digest
-from vicinity_desktop.annotations.shapes import on_whole_pixels
+from vicinity_desktop.annotations.regions import Identity, Region, State, derived_id, outline_digests
+from vicinity_desktop.annotations.shapes import are_on_whole_pixels, on_whole_pixels
 from vicinity_desktop.files import write_atomically
 from vicinity_desktop.slides.source import Color
+from vicinity_desktop.workers import in_parallel
+
+_REGIONS_AT_ONCE, _REGIONS_A_THREAD = 4096, 128
+_WITH_ARRAYS = orjson.OPT_SERIALIZE_NUMPY
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_Feature = tuple[str, list[float], str, float, bytes]
+"""What features are sorted by, and the text that follows the id."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +63,11 @@ def feature_count(content: bytes) -> int:
 
 def to_geojson(regions: Iterable[Region], classes: Iterable[TissueClass]) -> bytes:
     """One feature to a line. The same regions give the same bytes, in whatever order they come."""
-    colors, features = {tissue.name: tissue.color for tissue in classes}, []
-    for region in regions:
-        identity, shape = region.identity, shapely.normalize(_for_qupath(region))
-        if not shape.is_empty:
-            geometry = orjson.dumps(
-                {"type": shape.geom_type, "coordinates": _coordinates(shape)}, option=orjson.OPT_SERIALIZE_NUMPY
-            )
-            properties = json.dumps(_properties(identity, shape, colors), separators=(",", ":"), allow_nan=False)
-            rest = b'"geometry":%b,"properties":%b}' % (geometry, properties.encode())
-            features.append((identity.class_name or "", shape.bounds, identity.id, shape.area, rest))
+    write = partial(_features, colors={tissue.name: tissue.color for tissue in classes})
+    features, remaining = list[_Feature](), iter(regions)
+    while some := list(itertools.islice(remaining, _REGIONS_AT_ONCE)):
+        parts = [some[start : start + _REGIONS_A_THREAD] for start in range(0, len(some), _REGIONS_A_THREAD)]
+        features += itertools.chain.from_iterable(in_parallel(write, parts))
     features.sort(reverse=True)
     content, used_ids = io.BytesIO(), set()
     content.write(b'{"type":"FeatureCollection","features":[\n')
@@ -78,6 +83,32 @@ def to_geojson(regions: Iterable[Region], classes: Iterable[TissueClass]) -> byt
     return content.getvalue()
 
 
+def _features(regions: Sequence[Region], colors: dict[str, Color]) -> list[_Feature]:
+    shapes = np.array([region.shape for region in regions])
+    is_polygon = shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
+    for index in np.flatnonzero(~(is_polygon & are_on_whole_pixels(shapes))).tolist():
+        shapes[index] = _for_qupath(regions[index])
+    kept = np.flatnonzero(~shapely.is_empty(shapes)).tolist()
+    if not kept:
+        return []
+    shapes, identities = shapely.normalize(shapes[kept]), [regions[index].identity for index in kept]
+    names = [clean_class_name(identity.class_name or "") for identity in identities]
+    features = []
+    for identity, name, digest, geometry, bounds, area in zip(
+        identities,
+        names,
+        outline_digests(shapes, names),
+        _geometries(shapes),
+        shapely.bounds(shapes).tolist(),
+        shapely.area(shapes).tolist(),
+        strict=True,
+    ):
+        properties = _to_json(_properties(identity, name, digest, colors)).encode()
+        rest = b'"geometry":%b,"properties":%b}' % (orjson.dumps(geometry, option=_WITH_ARRAYS), properties)
+        features.append((identity.class_name or "", bounds, identity.id, area, rest))
+    return features
+
+
 def _for_qupath(region: Region) -> shapely.Geometry:
     """QuPath 0.6 and later reject a whole file for one outline that is invalid on their grid; whole pixels are safe."""
     if region.is_area:
@@ -89,18 +120,30 @@ def _for_qupath(region: Region) -> shapely.Geometry:
     return shapely.MultiLineString(list(parts)) if region.shape.length else shapely.MultiPoint(list(parts))
 
 
-def _coordinates(shape: shapely.Geometry) -> Any:
-    if isinstance(shape, shapely.Polygon):
-        return [_coordinates(ring) for ring in shapely.get_rings(shape)]
+def _geometries(shapes: NDArray[np.object_]) -> list[dict[str, Any]]:
+    rings, owners = shapely.get_rings(shapes, return_index=True)
+    points = np.split(_whole(rings), shapely.get_num_coordinates(rings).cumsum()[:-1])
+    starts = np.searchsorted(owners, np.arange(len(shapes) + 1)).tolist()
+    return [
+        {"type": "Polygon", "coordinates": points[start:stop]} if stop > start else _other_geometry(shape)
+        for shape, (start, stop) in zip(shapes, itertools.pairwise(starts), strict=True)
+    ]
+
+
+def _other_geometry(shape: shapely.Geometry) -> dict[str, Any]:
     if isinstance(shape, shapely.Point | shapely.LineString):
-        points = shapely.get_coordinates(shape).astype(np.int64)
-        return points[0] if isinstance(shape, shapely.Point) else points
-    return [_coordinates(part) for part in shapely.get_parts(shape)]
+        coordinates = _whole(shape)[0] if isinstance(shape, shapely.Point) else _whole(shape)
+    else:
+        coordinates = [part["coordinates"] for part in _geometries(shapely.get_parts(shape))]
+    return {"type": shape.geom_type, "coordinates": coordinates}
 
 
-def _properties(identity: Identity, shape: shapely.Geometry, colors: dict[str, Color]) -> dict[str, Any]:
-    name = clean_class_name(identity.class_name or "")
-    provenance = {STATE_KEY: identity.state.value, MODEL_KEY: identity.model, DIGEST_KEY: outline_digest(shape, name)}
+def _whole(shapes: Any) -> Any:
+    return shapely.get_coordinates(shapes).astype(np.int64)
+
+
+def _properties(identity: Identity, name: str, digest: str, colors: dict[str, Color]) -> dict[str, Any]:
+    provenance = {STATE_KEY: identity.state.value, MODEL_KEY: identity.model, DIGEST_KEY: digest}
     properties = {
         "objectType": "annotation",
         "name": identity.name,
