@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -26,7 +27,9 @@ def gpu(monkeypatch):
     monkeypatch.setattr(devices, "_gpu", lambda *_: PretendGpu(torch.device("cpu"), torch.float32))
     for name in ("synchronize", "Stream", "empty_cache"):
         monkeypatch.setattr(torch.cuda, name, lambda *_: None)
-    monkeypatch.setattr(torch.cuda, "stream", lambda _: nullcontext())
+    for name in ("stream", "device"):
+        monkeypatch.setattr(torch.cuda, name, lambda _: nullcontext())
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Mock(side_effect=RuntimeError("cannot be recorded")))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 32, 1 << 32))
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
 

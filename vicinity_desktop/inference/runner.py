@@ -1,7 +1,7 @@
 """The fast network on one device, with batches that shrink to fit its memory."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch.nn import functional
 from vicinity_desktop.errors import DeviceError
 from vicinity_desktop.inference.devices import Device, first_line
 from vicinity_desktop.inference.folding import fast_copy
+from vicinity_desktop.inference.replay import Part, Replay
 from vicinity_desktop.memory.teaching import SCORE_STEP, Scores
 from vicinity_desktop.networks import compact
 from vicinity_desktop.networks.attention import Projections
@@ -37,10 +38,24 @@ class Runner:
     def __init__(self, plain: MAF, device: Device) -> None:
         self.device, self.design = device, plain.design
         self.batch_size = _GPU_BATCH if device.is_gpu else _CPU_BATCH
+        self._depths: list[int] = []
+        self._encoder: Part = self._run_encoder
+        self._decoder: Part = self._run_decoder
         with self._gpu_faults():
             self._network = fast_copy(plain, device)
             if device.is_gpu:
+                with torch.cuda.device(device.target), torch.inference_mode():
+                    self._record()
                 torch.cuda.synchronize(device.target)  # other streams are about to read the weights
+
+    def _record(self) -> None:
+        """A network that cannot be recorded, or not at this batch size, is launched kernel by kernel."""
+        with suppress(RuntimeError):
+            size, target = self.design.patch_size, self.device.target
+            pixels = torch.zeros(self.batch_size, size, size, 3, dtype=torch.uint8, device=target)
+            encoder = Replay(self._run_encoder, [pixels])
+            pooled, _, *maps = encoder(pixels)
+            self._encoder, self._decoder = encoder, Replay(self._run_decoder, [self._network.embed(pooled), *maps])
 
     @contextmanager
     def _gpu_faults(self) -> Iterator[None]:
@@ -71,12 +86,12 @@ class Runner:
         with self._gpu_faults():
             return torch.cuda.mem_get_info(self.device.target)[0] // 3 if self.device.is_gpu else 1 << 28
 
-    def _in_batches(self, count: int, run: Callable[[slice], list[Tensor]], largest: int = _GPU_BATCH) -> list[Tensor]:
+    def _in_batches(self, part: Part, inputs: list[Tensor], largest: int = _GPU_BATCH) -> list[Tensor]:
         while True:
             size = min(self.batch_size, largest)
             try:
-                parts = [run(slice(start, start + size)) for start in range(0, count, size)]
-                return parts[0] if len(parts) == 1 else [torch.cat(tensors) for tensors in zip(*parts, strict=True)]
+                results = [part(*batch) for batch in zip(*(torch.split(each, size) for each in inputs), strict=True)]
+                return [torch.cat(each) for each in zip(*results, strict=True)] if len(results) > 1 else results[0]
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise
@@ -87,22 +102,24 @@ class Runner:
         tensor = torch.from_numpy(array)
         return tensor.pin_memory().to(self.device.target, non_blocking=True) if self.device.is_gpu else tensor
 
+    def _run_encoder(self, pixels: Tensor) -> list[Tensor]:
+        images = self._network.normalise(pixels)
+        maps, pooled = self._network.encode(images.to(self.device.dtype))
+        features = {depth: maps[depth] for depth in self._network.depths_read} | compact.early_features(images, maps)
+        self._depths = list(features)
+        return [pooled, compact.summaries(pixels, maps), *features.values()]
+
+    def _run_decoder(self, context: Tensor, *features: Tensor) -> list[Tensor]:
+        maps = dict(zip(self._depths, features, strict=True))
+        maps[DEEPEST] = self._network.fusion(maps[DEEPEST], context.to(self.device.dtype))
+        return [self._network.decode_fused(maps).float(), compact.packed(maps, maps[DEEPEST])]
+
     def encode(self, patches: Pixels) -> Encoded:
         """All is complete on return, on any stream."""
-        network, pixels = self._network, self._upload(patches)
-        keys: list[int] = []
-
-        def run(batch: slice) -> list[Tensor]:
-            images = network.normalise(pixels[batch])
-            maps, pooled = network.encode(images.to(self.device.dtype))
-            features = {depth: maps[depth] for depth in network.depths_read} | compact.early_features(images, maps)
-            keys[:] = features
-            return [pooled, compact.summaries(pixels[batch], maps), *features.values()]
-
-        pooled, summaries, *maps = self._in_batches(len(patches), run)
-        embeddings = network.embed(pooled)
-        projections = network.attention.project(embeddings)
-        features = dict(zip(keys, maps, strict=True))
+        pooled, summaries, *maps = self._in_batches(self._encoder, [self._upload(patches)])
+        embeddings = self._network.embed(pooled)
+        projections = self._network.attention.project(embeddings)
+        features = dict(zip(self._depths, maps, strict=True))
         return Encoded(features, _finite(embeddings).cpu().numpy(), summaries.half().cpu().numpy(), projections)
 
     def project(self, embeddings: NDArray[np.float32]) -> Projections:
@@ -119,14 +136,9 @@ class Runner:
 
     def logits(self, features: Features, context: Tensor) -> tuple[Tensor, Tensor]:
         """With the features for teaching, as bytes."""
-
-        def run(batch: slice) -> list[Tensor]:
-            maps = {key: each[batch] for key, each in features.items()}
-            maps[DEEPEST] = self._network.fusion(maps[DEEPEST], context[batch].to(self.device.dtype))
-            return [self._network.decode_fused(maps).float(), compact.packed(maps, maps[DEEPEST])]
-
         # The decoder's maps are large, and on a CPU only a few fit the cache.
-        logits, packed = self._in_batches(len(context), run, _GPU_BATCH if self.device.is_gpu else _CPU_DECODER_BATCH)
+        largest = _GPU_BATCH if self.device.is_gpu else _CPU_DECODER_BATCH
+        logits, packed = self._in_batches(self._decoder, [context, *features.values()], largest)
         return _finite(logits), packed
 
     def scores(self, features: Features, context: Tensor) -> tuple[Scores, NDArray[np.uint8]]:
