@@ -111,6 +111,8 @@ class Apart:
                 handlers[kind](value)
 
     def _start(self) -> None:
+        # A daemon may have no children, lest they outlive it. This one ends with its parent.
+        multiprocessing.current_process().daemon = False
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs,), daemon=True)

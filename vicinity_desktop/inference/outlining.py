@@ -1,5 +1,6 @@
 """From the scores in a slide's memory to outlines, block by block."""
 
+import itertools
 import math
 import threading
 from collections.abc import Callable, Collection
@@ -12,10 +13,10 @@ from numpy.typing import NDArray
 
 from vicinity_desktop.annotations.proposals import Tile, mend_seams
 from vicinity_desktop.annotations.shapes import tidy
-from vicinity_desktop.annotations.specks import absorb_specks, best_labels
-from vicinity_desktop.annotations.tracing import trace
+from vicinity_desktop.inference.contours import Contours, Span
+from vicinity_desktop.inference.crew import Crew
 from vicinity_desktop.inference.plan import BLOCK, Blocks, around
-from vicinity_desktop.inference.stitching import SAMPLE_STEP, Field, stitch
+from vicinity_desktop.inference.stitching import SAMPLE_STEP
 from vicinity_desktop.memory.slide_memory import SlideMemory
 from vicinity_desktop.memory.teaching import Scores
 from vicinity_desktop.networks.card import ModelFile
@@ -23,8 +24,7 @@ from vicinity_desktop.slides.grid import Cell, PatchGrid
 from vicinity_desktop.slides.tissue import Mask, Tissue
 
 VERSION = 2  # raise it whenever the outlines or their export change: the slide memory keeps them
-_TOLERANCE = 0.4  # in the model's pixels
-_GLASS_SLOPE = 12.0
+_BLOCKS_WORTH_A_CREW = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +50,7 @@ class Outliner:
         model: ModelFile,
         layout: Layout,
         *,
+        crew: Crew,
         wanted: Collection[Cell],
         min_area_um2: float,
         on_tile: Callable[[Tile], None],
@@ -70,7 +71,9 @@ class Outliner:
         self._decoded = {block for block, cells in layout.blocks.items() if known.issuperset(cells)}
         self._claimed: set[Cell] = set()
         self._previews: dict[Cell, Scores] = {}
-        self._lock = threading.Lock()
+        self._lock, self._crew = threading.Lock(), crew
+        if len(wanted) >= _BLOCKS_WORTH_A_CREW:
+            crew.hire(_warm_up)
 
     @property
     def undecoded(self) -> set[Cell]:
@@ -131,51 +134,41 @@ class Outliner:
         return claimed
 
     def _tile(self, block: Cell, shapes: list[shapely.Geometry]) -> Tile | None:
-        (_, xs), (_, ys) = self._axis(block, 0), self._axis(block, 1)
+        xs, ys = self._span(block, 0).places, self._span(block, 1).places
         named = zip(self._card.class_names, shapes, strict=False)
         outlines = {name: shape for name, shape in named if name != self._card.background and not shape.is_empty}
         return Tile(shapely.box(xs[0], ys[0], xs[-1], ys[-1]), outlines) if len(xs) > 1 and len(ys) > 1 else None
 
-    def _sample_count(self, axis: int) -> int:
-        return max(2, int(self._layout.size_px[axis] / self._sample_px))
-
-    def _axis(self, block: Cell, axis: int) -> tuple[range, NDArray[np.float64]]:
-        """A block's samples along one axis, with the next block's first, and where they lie on the slide."""
-        count, start = self._sample_count(axis), block[axis] * self._block_samples
-        samples = range(start, min(start + self._block_samples + 1, count))
-        places = (np.array(samples) + 0.5) * self._sample_px
-        if len(samples):
+    def _span(self, block: Cell, axis: int) -> Span:
+        count, start = max(2, int(self._layout.size_px[axis] / self._sample_px)), block[axis] * self._block_samples
+        own = range(start, min(start + self._block_samples + 1, count))
+        places = (np.array(own) + 0.5) * self._sample_px
+        if len(own):
             places[0] = round(places[0]) if start else 0
-            places[-1] = round(places[-1]) if samples.stop < count else self._layout.size_px[axis]
-        return samples, places
+            places[-1] = round(places[-1]) if own.stop < count else self._layout.size_px[axis]
+        return Span(own, range(max(0, start - self._margin), min(own.stop + self._margin, count)), places, count)
 
     def _trace(self, block: Cell) -> list[shapely.Geometry]:
-        (own_cols, xs), (own_rows, ys) = self._axis(block, 0), self._axis(block, 1)
-        if len(xs) < 2 or len(ys) < 2:  # the block before reaches the slide's edge
+        across, down, card = self._span(block, 0), self._span(block, 1), self._card
+        if len(across.own) < 2 or len(down.own) < 2:  # the block before reaches the slide's edge
             return []
-        cols, rows = (
-            range(max(0, own.start - self._margin), min(own.stop + self._margin, self._sample_count(axis)))
-            for axis, own in enumerate((own_cols, own_rows))
+        side = card.design.patch_size // SAMPLE_STEP
+        cols, rows = (range(span.seen[0] // side, span.seen[-1] // side + 1) for span in (across, down))
+        contours = Contours(
+            across=across,
+            down=down,
+            scores={
+                cell: scores for cell in itertools.product(cols, rows) if (scores := self._scores(cell)) is not None
+            },
+            tissue=self._tissue_at(across.seen, down.seen),
+            classes=len(card.classes),
+            background=None if card.background is None else card.class_names.index(card.background),
+            patch_size=card.design.patch_size,
+            downsample=self._layout.grid.downsample,
+            smallest=self._smallest,
+            size_px=self._layout.size_px,
         )
-        field, known = stitch(
-            self._scores, cols, rows, classes=len(self._card.classes), patch_size=self._card.design.patch_size
-        )
-        field = self._with_glass(field, self._tissue_at(cols, rows) * known)
-        labels = best_labels(field)
-        cut = np.zeros(labels.shape, bool)
-        cut[0] |= rows.start > 0
-        cut[-1] |= rows.stop < self._sample_count(1)
-        cut[:, 0] |= cols.start > 0
-        cut[:, -1] |= cols.stop < self._sample_count(0)
-        absorb_specks(labels, field, smallest=self._smallest, cut=cut)
-        own = np.s_[
-            ...,
-            own_rows.start - rows.start : own_rows.stop - rows.start,
-            own_cols.start - cols.start : own_cols.stop - cols.start,
-        ]
-        seams = shapely.box(xs[0], ys[0], xs[-1], ys[-1]).exterior - shapely.box(0, 0, *self._layout.size_px).exterior
-        tolerance, smallest = _TOLERANCE * self._layout.grid.downsample, self._smallest * self._sample_px**2
-        shapes = trace(labels[own], field[own], xs, ys, tolerance=tolerance, smallest=smallest, seams=seams)
+        shapes = self._crew.call(contours.trace)
         if gaps := self._memory.gaps():
             unread = shapely.union_all(shapely.box(*np.round(gaps).T))
             return [tidy(shapely.difference(shape, unread, grid_size=1)) for shape in shapes]
@@ -185,19 +178,13 @@ class Outliner:
         final = self._memory.scores(cell)
         return self._previews.get(cell) if final is None else final
 
-    def _tissue_at(self, cols: range, rows: range) -> NDArray[np.float32]:
-        """The tissue mask, from 0 to 1, at some samples."""
+    def _tissue_at(self, cols: range, rows: range) -> NDArray[np.uint8]:
         step = self._sample_px / self._layout.tissue.downsample
         xs, ys = (((np.array(samples) + 0.5) * step - 0.5).astype(np.float32) for samples in (cols, rows))
         across, down = np.meshgrid(xs, ys)
-        soft = cv2.remap(self._soft_tissue, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        return np.asarray(soft * np.float32(1 / 255), np.float32)
+        return np.asarray(cv2.remap(self._soft_tissue, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
-    def _with_glass(self, field: Field, tissue: NDArray[np.float32]) -> Field:
-        """Outside the tissue, the background class wins. A model without one gets it as a last class."""
-        glass = field.max(axis=0) + _GLASS_SLOPE * (0.5 - tissue)
-        if self._card.background is None:
-            return np.concatenate([field, glass[None]])
-        background = field[self._card.class_names.index(self._card.background)]
-        np.maximum(background, glass, out=background)
-        return field
+
+def _warm_up() -> None:
+    """Calling it imports all that tracing needs."""
+    cv2.setNumThreads(1)

@@ -45,22 +45,27 @@ class _Storing:
         self._model, self._document, self._request = model, document, request
         self._waiting: dict[Box, Tile] = {}
         self._due = time.monotonic() + _GATHERING_SECONDS
-        self._lock = threading.RLock()
+        self._lock, self._flushing = threading.Lock(), threading.RLock()
 
     def add(self, tile: Tile) -> None:
+        """A final tile does not wait for a thread that is storing others."""
         with self._lock:
             self._waiting[tile.frame.bounds] = tile
-            if time.monotonic() > self._due or not tile.final:
+        if (time.monotonic() > self._due or not tile.final) and self._flushing.acquire(blocking=not tile.final):
+            try:
                 self.flush()
+            finally:
+                self._flushing.release()
 
     def flush(self) -> None:
-        with self._lock:
-            tiles, self._waiting = list(self._waiting.values()), {}
+        with self._flushing:
+            with self._lock:
+                tiles, self._waiting = list(self._waiting.values()), {}
+            self._due = time.monotonic() + _GATHERING_SECONDS
             if tiles:
                 self._document.propose(tiles, model=self._model.label, classes=self._model.card.tissue_classes)
-            self._due = time.monotonic() + _GATHERING_SECONDS
-        for tile in tiles:
-            self._request.on_tile(tile)
+            for tile in tiles:
+                self._request.on_tile(tile)
 
 
 def preannotate(

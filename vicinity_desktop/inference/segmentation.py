@@ -13,6 +13,7 @@ import numpy as np
 import shapely
 
 from vicinity_desktop.annotations.proposals import Tile
+from vicinity_desktop.inference.crew import Crew
 from vicinity_desktop.inference.loading import LazyNetwork
 from vicinity_desktop.inference.outlining import Layout, Outliner
 from vicinity_desktop.inference.plan import BLOCK, blocks_of
@@ -72,6 +73,7 @@ class Segmenter:
 
     def __init__(self, model: ModelFile, *, device: str = "auto", float32: bool = False) -> None:
         self.model, self.network = model, LazyNetwork(model, device, float32=float32)
+        self._crew = Crew()
 
     def with_model(self, model: ModelFile) -> Self:
         """For the same network with another head. The two share what is loaded."""
@@ -109,6 +111,7 @@ class Segmenter:
                 memory,
                 self.model,
                 layout,
+                crew=self._crew,
                 wanted=wanted,
                 min_area_um2=request.min_area_um2,
                 on_tile=collect,
@@ -145,8 +148,9 @@ class Segmenter:
             self.report(slide, memory, monitor)
 
     def close(self) -> None:
-        """Let go of the network."""
+        """Let go of the network, and end the processes that help to trace."""
         self.network.release()
+        self._crew.dismiss()
 
     def layout(self, slide: Slide, memory: SlideMemory, monitor: Monitor) -> Layout:
         # A mended copy can have the same fingerprint. One readable gap says nothing: it may only border the damage.
