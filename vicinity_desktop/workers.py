@@ -1,32 +1,64 @@
 """Work shared among the processor's cores."""
 
 import ctypes
+import gc
+import itertools
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_AHEAD_A_CORE = 4
+_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     """The results in order, for calls that spend their time without the interpreter lock.
 
-    What has not begun is dropped if a call fails or the caller stops asking.
+    Only a few items are taken ahead. What has not begun is dropped if a call fails or the caller stops asking.
     """
-    if len(items) < 2:
-        yield from map(function, items)
+    remaining, cores = iter(items), usable_cores()
+    first = list(itertools.islice(remaining, _AHEAD_A_CORE * cores))
+    if len(first) < 2:
+        yield from map(function, first)
         return
-    pool = ThreadPoolExecutor(usable_cores())
+    pool = ThreadPoolExecutor(cores)
     try:
-        yield from pool.map(function, items)
+        pending = deque(pool.submit(function, first.pop(0)) for _ in range(len(first)))
+        while pending:
+            pending.extend(pool.submit(function, item) for item in itertools.islice(remaining, 1))
+            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Torch makes very many objects as it is imported. Searching them for garbage then and later only costs time."""
+    first = "torch" not in sys.modules
+    if first:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+            gc.enable()
+
+
+def reuse_memory() -> None:
+    """By default glibc returns large arrays to the system at once, and each block of patches pays for new pages."""
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        set_option(_M_TOP_PAD, 64 << 20)
+        set_option(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 def give_back_memory() -> None:

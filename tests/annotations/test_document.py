@@ -38,6 +38,14 @@ def stored():
         return document.content
 
 
+def test_an_unloaded_document_loses_nothing_to_the_next_edit(document):
+    paint(document, 0)
+    document.unload()
+    assert not document.content.cells
+    paint(document, 20)
+    assert areas(stored()) == areas(document.content) == {("Tumor", "drawn"): 200}
+
+
 def test_a_kill_loses_at_most_the_stroke_in_hand():
     for strokes in (1, 3, 8, 13):
         with subprocess.Popen([sys.executable, "-c", PAINTER], stdout=subprocess.PIPE, text=True) as process:

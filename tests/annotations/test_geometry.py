@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import smooth_noise, write_slide
+from vicinity_desktop.annotations.joining import join_frames
 from vicinity_desktop.annotations.pieces import cell_box, cut, join
-from vicinity_desktop.annotations.shapes import on_whole_pixels, polygons_of, repaired
+from vicinity_desktop.annotations.shapes import on_whole_pixels, polygons_of, repaired, straightened, tidy
 from vicinity_desktop.annotations.specks import absorb_specks, best_labels
 from vicinity_desktop.annotations.tracing import trace
 from vicinity_desktop.annotations.vertices import Vertices
@@ -74,6 +75,26 @@ def test_cutting_and_joining_leaves_no_trace(area):
     assert shapely.normalize(shapely.remove_repeated_points(join(pieces.values()))).equals_exact(
         shapely.normalize(shapely.remove_repeated_points(area)), 1e-6
     )
+
+
+@given(seeds, st.sampled_from([2, 5, 12]), st.sampled_from([4, 7, 30]))
+def test_joined_frames_equal_their_union(seed, size, side):
+    rng = np.random.default_rng(seed)
+    ys, xs = np.nonzero(smooth_noise(50, 60, size, seed) > rng.uniform(-0.6, 0.3))
+    area = shapely.union_all(shapely.box(xs, ys, xs + 1, ys + 1))
+    frames = [shapely.box(x, y, x + side, y + side) for x in range(0, 60, side) for y in range(0, 50, side)]
+    framed = [(frame, tidy(area & frame)) for frame in frames if rng.random() > 0.1]
+    joined, expected = shapely.MultiPolygon(list(join_frames(framed))), shapely.union_all([a for _, a in framed])
+    assert joined.is_valid and joined.equals(expected)
+    assert len(joined.geoms) == len(polygons_of(expected))
+
+
+@given(areas)
+def test_straightening_is_what_geos_does_to_whole_polygons(area):
+    """Digests in exported files rest on it."""
+    polygons = polygons_of(on_whole_pixels(shapely.segmentize(area, 300)))
+    expected = shapely.simplify(polygons, 0, preserve_topology=False)
+    assert shapely.equals_exact(shapely.normalize(straightened(polygons)), shapely.normalize(expected)).all()
 
 
 @given(areas, points, st.integers(0, 100))

@@ -119,7 +119,7 @@ class Content:
         shapes = defaultdict(list)
         for piece in pieces:
             shapes[piece.identity].append(piece.shape)
-        regions = []
+        regions: list[Region] = []
         for identity, parts in shapes.items():
             whole = join(parts)
             regions += (

@@ -206,6 +206,13 @@ class Document:
 
         self.edit(None, change)
 
+    def unload(self) -> None:
+        """Free the memory that the stored content takes. The next change or `refresh` reads it again."""
+        with self._lock:
+            if not self._unsaved_cells:
+                self.content = Content(self.content.slide)
+                self._store.rewind()
+
     def close(self) -> None:
         with self._lock:
             self._store.close()

@@ -1,17 +1,33 @@
 """A model's outlines: tiles as they are traced, and the whole regions that they add up to."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import shapely
 
+from vicinity_desktop.annotations.joining import join_frames
 from vicinity_desktop.annotations.regions import Identity, Region, State, proposal_id
-from vicinity_desktop.annotations.shapes import NOTHING, polygons_of, tidy, union, without, without_straight_vertices
+from vicinity_desktop.annotations.shapes import NOTHING, portions, tidy, union, without, without_straight_vertices
+from vicinity_desktop.workers import in_parallel
 
-_REGIONS_AT_ONCE = 2048
+
+class _Packed(Mapping[str, shapely.Geometry]):
+    def __init__(self, outlines: Mapping[str, shapely.Geometry]) -> None:
+        self._wkb = {name: shape.wkb for name, shape in outlines.items()}
+
+    def __getitem__(self, name: str) -> shapely.Geometry:
+        return shapely.from_wkb(self._wkb[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._wkb
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._wkb)
+
+    def __len__(self) -> int:
+        return len(self._wkb)
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +35,12 @@ class Tile:
     """All that a model proposes inside `frame`, by class. A tile that is not final will come again."""
 
     frame: shapely.Geometry
-    outlines: dict[str, shapely.Geometry]
+    outlines: Mapping[str, shapely.Geometry]
     final: bool = True
+
+    def packed(self) -> "Tile":
+        """The same in half the memory, for keeping. Each use of an outline unpacks it."""
+        return replace(self, outlines=_Packed(self.outlines))
 
     def within(self, area: shapely.Geometry) -> "Tile":
         frame = tidy(self.frame & area)
@@ -29,34 +49,8 @@ class Tile:
 
 
 def join_tiles(tiles: Sequence[Tile], name: str) -> Iterator[shapely.Polygon]:
-    """One class's polygons, merged across tiles.
-
-    Holes away from a tile's rim cannot change, and are most of the outline, so they are left out of the merging.
-    """
-    shells, holes, anchors = [], [], []
-    for tile in tiles:
-        polygons, rim = polygons_of(tile.outlines.get(name, NOTHING)), tile.frame.boundary
-        shapely.prepare(rim)
-        at_rim = shapely.intersects(rim, polygons)
-        yield from polygons[~at_rim]
-        if at_rim.any():
-            rings, owners = shapely.get_rings(polygons[at_rim], return_index=True)
-            inner = (np.diff(owners, prepend=-1) == 0) & ~shapely.intersects(rim, rings)
-            shells += list(shapely.polygons(rings[~inner], indices=owners[~inner]))
-            holed, counts = np.unique(owners[inner], return_counts=True)
-            anchors += list(shapely.point_on_surface(polygons[at_rim][holed]))
-            holes += np.split(rings[inner], counts.cumsum())[:-1]
-    merged = polygons_of(shapely.disjoint_subset_union_all(shells))
-    del shells
-    owners, numbers = shapely.STRtree(anchors).query(merged, "contains")
-    for polygon, own in zip(merged, np.split(numbers, np.searchsorted(owners, range(1, len(merged)))), strict=False):
-        yield (
-            shapely.polygons(
-                polygon.exterior, np.concatenate([shapely.get_rings(polygon)[1:], *(holes[each] for each in own)])
-            )
-            if len(own)
-            else polygon
-        )
+    """One class's polygons, merged across tiles."""
+    return join_frames((tile.frame, tile.outlines[name]) for tile in tiles if name in tile.outlines)
 
 
 def mend_seams(tile: Tile, around: Sequence[Tile], smallest_px2: float) -> Tile:
@@ -91,9 +85,7 @@ def proposed_regions(tiles: Sequence[Tile], *, slide: str, model: str) -> Iterat
     `slide` is the slide's fingerprint and `model` the model's label.
     """
     for name in {name for tile in tiles for name in tile.outlines}:
-        polygons = join_tiles(tiles, name)
-        while some := list(itertools.islice(polygons, _REGIONS_AT_ONCE)):
-            yield from separate(sheet(name, model), some, slide=slide)
+        yield from separate(sheet(name, model), join_tiles(tiles, name), slide=slide)
 
 
 def sheet(class_name: str, model: str) -> Identity:
@@ -101,9 +93,7 @@ def sheet(class_name: str, model: str) -> Identity:
     return Identity(id="", state=State.PROPOSED, class_name=class_name, model=model)
 
 
-def separate(identity: Identity, polygons: Iterable[shapely.Polygon], *, slide: str) -> list[Region]:
-    plain = without_straight_vertices(list(polygons))
-    return [
-        Region(replace(identity, id=proposal_id(slide, identity.class_name, bounds)), polygon)
-        for polygon, bounds in zip(plain, shapely.bounds(plain).tolist(), strict=True)
-    ]
+def separate(identity: Identity, polygons: Iterable[shapely.Polygon], *, slide: str) -> Iterator[Region]:
+    for plain in in_parallel(without_straight_vertices, portions(polygons, lambda polygon: polygon)):
+        for polygon, bounds in zip(plain, shapely.bounds(plain).tolist(), strict=True):
+            yield Region(replace(identity, id=proposal_id(slide, identity.class_name, bounds)), polygon)

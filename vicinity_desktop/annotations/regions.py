@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from vicinity_desktop.annotations.shapes import straightened
 from vicinity_desktop.slides.source import Box, Color
 
 _ID_SPACE = uuid.UUID("6f1c0b0e-5d0a-4c59-9d55-7a3f1f6b8e21")
@@ -78,7 +79,7 @@ def outline_digest(shape: shapely.Geometry, class_name: str | None) -> str:
 
 
 def outline_digests(shapes: Any, class_names: Sequence[str | None]) -> list[str]:
-    plain = shapely.normalize(shapely.simplify(shapes, 0, preserve_topology=False))
+    plain = shapely.normalize(straightened(shapes))
     hundredths = np.rint(shapely.get_coordinates(plain) * 100).astype("<i8")
     outlines = np.split(hundredths, shapely.get_num_coordinates(plain).cumsum()[:-1])
     return [

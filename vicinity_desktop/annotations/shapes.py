@@ -1,19 +1,20 @@
 """Small operations on areas that always give valid areas back."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from vicinity_desktop.workers import in_parallel
-
+T = TypeVar("T")
 NOTHING = shapely.Polygon()
 SNAP_PX = 1 / 256
 """The precision of overlays between outlines that run along each other, which would otherwise leave spikes."""
 _HAIR_PX = 1e-3
+_PORTION_SHAPES, _PORTION_VERTICES = 256, 50_000
 
 
 def _is_broad(shapes: Any) -> Any:
@@ -67,25 +68,45 @@ def without(shape: shapely.Geometry, removed: shapely.Geometry, *, snap: float |
     return tidy([*polygons[~hit], rest])
 
 
+def straightened(shapes: Any) -> NDArray[np.object_]:
+    """Valid shapes without the vertices that lie on straight edges.
+
+    Polygons are taken ring by ring. Given a whole one, GEOS checks it, which for a large one is most of the time.
+    """
+    plain = np.array(shapes, object)
+    is_polygon = (shapely.get_type_id(plain) == shapely.GeometryType.POLYGON) & ~shapely.is_empty(plain)
+    plain[~is_polygon] = shapely.simplify(plain[~is_polygon], 0, preserve_topology=False)
+    if is_polygon.any():
+        rings, owners = shapely.get_rings(plain[is_polygon], return_index=True)
+        plain[is_polygon] = shapely.polygons(shapely.simplify(rings, 0, preserve_topology=False), indices=owners)
+    return plain
+
+
 def without_straight_vertices(polygons: Any) -> NDArray[np.object_]:
     """Valid polygons, each with the same area as before."""
+    plain = straightened(polygons)
+    for index in np.flatnonzero(_has_fractions(polygons)):  # with whole coordinates the arithmetic is exact
+        plain[index] = repaired(plain[index])
+    return plain
 
-    def simplified(some: NDArray[np.object_]) -> NDArray[np.object_]:
-        plain = shapely.simplify(some, 0, preserve_topology=False)
-        for index in np.flatnonzero(~shapely.is_valid(plain)):
-            plain[index] = repaired(plain[index])
-        return np.asarray(plain)
 
-    parts = np.array_split(np.array(polygons, object), 1 + len(polygons) // 256)
-    return np.concatenate(list(in_parallel(simplified, parts)))
+def portions(items: Iterable[T], shape_of: Callable[[T], shapely.Geometry]) -> Iterator[list[T]]:
+    """In lists that are long enough to be handled in bulk, and have few enough vertices to be copied freely."""
+    remaining = iter(items)
+    while some := list(itertools.islice(remaining, _PORTION_SHAPES)):
+        vertices = shapely.get_num_coordinates([shape_of(item) for item in some]).cumsum()
+        starts = np.flatnonzero(np.diff(vertices // _PORTION_VERTICES, prepend=-1))
+        yield from (some[start:stop] for start, stop in itertools.pairwise([*starts, len(some)]))
+
+
+def _has_fractions(shapes: Any) -> NDArray[np.bool_]:
+    coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
+    return np.bincount(owners[np.nonzero(coordinates != coordinates.round())[0]], minlength=len(shapes)) > 0
 
 
 def are_on_whole_pixels(shapes: Any) -> NDArray[np.bool_]:
     """Which are valid areas with whole coordinates."""
-    coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
-    fit = shapely.is_valid(shapes) & _is_broad(shapes)
-    fit[owners[(coordinates != coordinates.round()).any(axis=1)]] = False
-    return np.asarray(fit)
+    return np.asarray(~_has_fractions(shapes) & _is_broad(shapes) & shapely.is_valid(shapes))
 
 
 def on_whole_pixels(shape: shapely.Geometry) -> shapely.Geometry:

@@ -138,6 +138,10 @@ class Store:
             self._revision = max((row[0] for row in rows), default=self._revision)
             return cells, settings
 
+    def rewind(self) -> None:
+        """Make everything that is stored news again."""
+        self._revision = 0
+
     def begin(self) -> None:
         """Keep other writers out until `commit` or `rollback`."""
         with self._explained("saved"):

@@ -21,10 +21,11 @@ from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.slide import Slide
 from vicinity_desktop.slides.source import Box
+from vicinity_desktop.workers import give_back_memory
 
 SEGMENTED = "segmented"
 """The setting that names the last complete run over the whole slide."""
-_GATHERING_SECONDS = 1.0
+_GATHERING_SECONDS, _MOST_WAITING = 1.0, 96
 _LARGEST_KEPT_BYTES = 500e6  # SQLite takes no value over 1 GB
 _CONTENT, _AREAS = (0, 0), (1, 0)
 
@@ -48,10 +49,11 @@ class _Storing:
         self._lock, self._flushing = threading.Lock(), threading.RLock()
 
     def add(self, tile: Tile) -> None:
-        """A final tile does not wait for a thread that is storing others."""
+        """A final tile waits for a thread that is storing others only if many are waiting with it."""
         with self._lock:
             self._waiting[tile.frame.bounds] = tile
-        if (time.monotonic() > self._due or not tile.final) and self._flushing.acquire(blocking=not tile.final):
+            urgent = not tile.final or len(self._waiting) >= _MOST_WAITING
+        if (urgent or time.monotonic() > self._due) and self._flushing.acquire(blocking=urgent):
             try:
                 self.flush()
             finally:
@@ -117,6 +119,8 @@ def proposals_as_geojson(
             else segmenter.segment(slide, request, monitor)
         )
         monitor.step("Joining the outlines")
+        document.unload()
+        give_back_memory()
         mm2: dict[str, float] = dict.fromkeys((tissue.name for tissue in model.card.tissue_classes), 0.0)
         for tile in tiles:
             for name, shape in tile.outlines.items():

@@ -30,7 +30,7 @@ class ProcessSegmenter(Segmenter):
         sent: dict[bytes, Tile] = {}
 
         def keep(tile: Tile) -> None:
-            sent[tile.frame.wkb] = tile
+            sent[tile.frame.wkb] = tile.packed()
             request.on_tile(tile)
 
         frames = self._call(partial(_segment, plain), slide, monitor, replace(request, on_tile=keep))

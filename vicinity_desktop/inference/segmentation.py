@@ -99,7 +99,7 @@ class Segmenter:
         def collect(whole: Tile) -> None:
             tile = whole if request.area_px is None else whole.within(request.area_px)
             if tile.final:
-                finals[whole.frame.bounds] = tile
+                finals[whole.frame.bounds] = tile.packed()
             request.on_tile(tile)
 
         lasting = request.remember and request.use_context

@@ -205,8 +205,11 @@ class SlideMemory:
         return None if row is None else bytes(row[0])
 
     def put_outlines(self, recipe: str, block: Cell, shapes: bytes) -> None:
+        """Written in place, since a bound value is copied twice and a slide's GeoJSON can be very large."""
         with self._transaction() as db:
-            db.execute("REPLACE INTO outlines VALUES (?, ?, ?, ?)", (recipe, *block, shapes))
+            added = db.execute("REPLACE INTO outlines VALUES (?, ?, ?, zeroblob(?))", (recipe, *block, len(shapes)))
+            with db.blobopen("outlines", "shapes", added.lastrowid or 0) as blob:
+                blob.write(shapes)
 
     def drop_old_outlines(self) -> None:
         """Each lesson leaves another set behind."""

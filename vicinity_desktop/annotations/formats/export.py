@@ -17,12 +17,11 @@ from numpy.typing import NDArray
 from vicinity_desktop.annotations.classes import TissueClass, clean_class_name
 from vicinity_desktop.annotations.formats.qupath import DIGEST_KEY, MODEL_KEY, STATE_KEY
 from vicinity_desktop.annotations.regions import Identity, Region, State, derived_id, outline_digests
-from vicinity_desktop.annotations.shapes import are_on_whole_pixels, on_whole_pixels
+from vicinity_desktop.annotations.shapes import are_on_whole_pixels, on_whole_pixels, portions
 from vicinity_desktop.files import write_atomically
 from vicinity_desktop.slides.source import Color
 from vicinity_desktop.workers import in_parallel
 
-_REGIONS_AT_ONCE, _REGIONS_A_THREAD = 4096, 128
 _WITH_ARRAYS = orjson.OPT_SERIALIZE_NUMPY
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _Feature = tuple[str, list[float], str, float, bytes]
@@ -64,10 +63,7 @@ def feature_count(content: bytes) -> int:
 def to_geojson(regions: Iterable[Region], classes: Iterable[TissueClass]) -> bytes:
     """One feature to a line. The same regions give the same bytes, in whatever order they come."""
     write = partial(_features, colors={tissue.name: tissue.color for tissue in classes})
-    features, remaining = list[_Feature](), iter(regions)
-    while some := list(itertools.islice(remaining, _REGIONS_AT_ONCE)):
-        parts = [some[start : start + _REGIONS_A_THREAD] for start in range(0, len(some), _REGIONS_A_THREAD)]
-        features += itertools.chain.from_iterable(in_parallel(write, parts))
+    features = [each for some in in_parallel(write, portions(regions, lambda region: region.shape)) for each in some]
     features.sort(reverse=True)
     content, used_ids = io.BytesIO(), set()
     content.write(b'{"type":"FeatureCollection","features":[\n')
