@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from vicinity_desktop.errors import DeviceError
 from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.progress import UNWATCHED, Monitor, ignore
+from vicinity_desktop.workers import lasting_imports, reuse_memory
 
 if TYPE_CHECKING:
     from vicinity_desktop.inference.devices import Device
@@ -29,9 +30,11 @@ class LazyNetwork:
             if self._runner is not None:
                 return self._runner
             monitor.step("Loading the model")
-            from vicinity_desktop.inference.devices import choose_device
+            reuse_memory()
+            with lasting_imports():
+                from vicinity_desktop.inference import devices, runner  # noqa: F401
 
-            device = choose_device(self.device_name, float32=self.float32, monitor=monitor)
+            device = devices.choose_device(self.device_name, float32=self.float32, monitor=monitor)
             try:
                 return self._move_to(device)
             except DeviceError as error:

@@ -12,6 +12,7 @@ from vicinity_desktop.progress import UNWATCHED, Monitor
 from vicinity_desktop.slides.grid import PatchGrid
 from vicinity_desktop.slides.slide import Slide
 from vicinity_desktop.slides.source import Box, Pixels
+from vicinity_desktop.workers import in_parallel
 
 VERSION = 1
 """Raise it whenever the result changes: the slide memory is keyed by it."""
@@ -20,6 +21,7 @@ Mask = NDArray[np.bool_]
 
 _OVERVIEW_MPP = 8.0
 _OVERVIEW_PIXELS = 8e6
+_BAND_ROWS = 64
 _BRIDGED_GAP_UM = 72
 _THINNEST_INK_UM, _SHORTEST_STROKE_UM = 40, 600
 _SHORTEST_WALL_UM, _FAT_CELL_UM = 40, 72
@@ -53,12 +55,18 @@ def detect_tissue(slide: Slide, monitor: Monitor = UNWATCHED, gaps: list[Box] | 
     mpp = slide.require_mpp()
     downsample = max(_OVERVIEW_MPP / mpp, math.sqrt(slide.width_px * slide.height_px / _OVERVIEW_PIXELS))
     width, height = slide.size_at(downsample)
-    overview = np.empty((height, width, 3), np.uint8)
-    for top in range(0, height, 256):
-        monitor.step("Finding the tissue", top, height)
-        overview[top : top + 256] = slide.read(
-            0, top, width, min(256, height - top), downsample=downsample, gaps=[] if gaps is None else gaps
-        )
+    noted, tops = [] if gaps is None else gaps, range(0, height, _BAND_ROWS)
+
+    def read(top: int) -> Pixels:
+        monitor.check()
+        return slide.read(0, top, width, min(_BAND_ROWS, height - top), downsample=downsample, gaps=noted)
+
+    monitor.step("Finding the tissue", 0, len(tops))
+    bands = [read(0)]  # alone, or every thread would decode an image that is stored in one piece
+    for band in in_parallel(read, tops[1:]):
+        monitor.step("Finding the tissue", len(bands), len(tops))
+        bands.append(band)
+    overview = np.concatenate(bands)
     return Tissue(tissue_mask(overview, mpp * downsample), downsample)
 
 
