@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,8 +26,9 @@ from torch.nn import functional
 
 from benchmarks import slides
 from tests.inference.plain import two_passes
+from vicinity_desktop.files import data_folder
 from vicinity_desktop.inference.devices import choose_device
-from vicinity_desktop.inference.segmentation import Segmenter
+from vicinity_desktop.inference.segmentation import DEFAULT_MIN_AREA_UM2, Segmenter
 from vicinity_desktop.networks.card import STARTER, ModelFile
 from vicinity_desktop.networks.maf import MAF
 from vicinity_desktop.networks.weights import load_network, save_model
@@ -53,13 +55,14 @@ def command(path: Path, model: ModelFile, *options: str, empty_cache: bool = Tru
 
 
 def timed(*arguments: object) -> tuple[float, float]:
-    """Seconds and peak gigabytes of a command."""
+    """Seconds and peak gigabytes of a command, with the processes that it starts."""
     began, peak = time.perf_counter(), 0
     process = psutil.Popen([sys.executable, "-m", "vicinity_desktop", *arguments], stdout=subprocess.DEVNULL)
     while True:
         try:
-            peak = max(peak, process.memory_info().rss)
-            status = process.wait(0.05)
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
+            status = process.wait(0.1)
             break
         except psutil.TimeoutExpired:
             continue
@@ -168,6 +171,9 @@ def main() -> None:
     rate = patches / seconds
     print(f"Vicinity, {device.dtype}: {patches} patches in {seconds:.1f} s, {rate:.1f} a second, {peak:.2f} GB")
     print(f"Again, from the slide's memory: {command(large, model, *flags, empty_cache=False)[1]:.1f} s", flush=True)
+    shutil.rmtree(data_folder())
+    tracing = command(large, model, *flags, "--min-area", str(DEFAULT_MIN_AREA_UM2 + 1), empty_cache=False)[1]
+    print(f"Tracing, storing and export alone: {tracing:.1f} s, {tracing / seconds:.1%} of the run", flush=True)
     plain_rate, labels = plain(small, model, device.target)
     print(f"Plain: {plain_rate:.1f} a second. Vicinity is {rate / plain_rate:.2f} times as fast.")
     print(

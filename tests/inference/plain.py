@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from vicinity_desktop.inference.engine import neighbour_slots
+from vicinity_desktop.inference.runner import Runner
+
 
 @torch.no_grad()
 def two_passes(network, cells, read, batch_size=8):
@@ -46,3 +49,15 @@ def two_passes(network, cells, read, batch_size=8):
         maps[-1] = fusion.norm(functional.conv2d(joined, kernel)).relu()
         logits = network.head(network.decoder(maps))
         yield from zip(batch, logits, attention.unflatten(-1, (design.side, design.side)), strict=True)
+
+
+def plain_logits(network, patches):
+    return torch.stack([logits for _, logits, _ in two_passes(network, list(patches), patches.get)])
+
+
+def fast_logits(network, device, patches):
+    runner, cells = Runner(network, device), list(patches)
+    with runner.working():
+        features, _, _, projections = runner.encode(np.stack(list(patches.values())))
+        context, _ = runner.attend(projections, [projections], neighbour_slots(cells, cells, network.design.radius))
+        return runner.logits(features, context)[0]

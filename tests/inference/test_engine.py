@@ -8,12 +8,11 @@ import pytest
 import shapely
 import torch
 
-from tests.inference.plain import two_passes
+from tests.inference.plain import fast_logits, plain_logits, two_passes
 from tests.support import GLASS, random_network, small_card, tissue_pixels, write_slide
 from vicinity_desktop.annotations.proposals import join_tiles
 from vicinity_desktop.errors import Cancelled
 from vicinity_desktop.inference.devices import Device, cpu
-from vicinity_desktop.inference.engine import neighbour_slots
 from vicinity_desktop.inference.process import ProcessSegmenter
 from vicinity_desktop.inference.runner import Runner
 from vicinity_desktop.inference.segmentation import Request, Segmenter
@@ -54,18 +53,6 @@ def outlines(tiles):
     tiles = list(tiles)
     names = {name for tile in tiles for name in tile.outlines}
     return {name: shapely.normalize(shapely.MultiPolygon(list(join_tiles(tiles, name)))) for name in names}
-
-
-def plain_logits(network, patches):
-    return torch.stack([logits for _, logits, _ in two_passes(network, list(patches), patches.get)])
-
-
-def fast_logits(network, device, patches):
-    runner, cells = Runner(network, device), list(patches)
-    with runner.working():
-        features, _, _, projections = runner.encode(np.stack(list(patches.values())))
-        context, _ = runner.attend(projections, [projections], neighbour_slots(cells, cells, network.design.radius))
-        return runner.logits(features, context)[0]
 
 
 @pytest.mark.parametrize(
