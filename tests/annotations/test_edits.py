@@ -12,6 +12,7 @@ from vicinity_desktop.annotations.areas import areas_csv, class_areas
 from vicinity_desktop.annotations.classes import TissueClass, class_sets
 from vicinity_desktop.annotations.document import Document
 from vicinity_desktop.annotations.proposals import Tile
+from vicinity_desktop.annotations.shapes import polygons_of
 from vicinity_desktop.annotations.vertices import Vertices
 
 HALF = 6_000_000
@@ -127,6 +128,31 @@ def test_vertices_move_come_and_go(document):
     assert len(straight.exterior.coords) == 6
     assert change(lambda v: v.moved(v.vertex_near((1500, 1000), 1), (1500, 500))).area == pytest.approx(2.5e6)
     assert change(lambda v: v.without(v.vertex_near((1500, 500), 1))).area == pytest.approx(2e6)
+
+
+points = st.tuples(st.integers(0, 9000), st.integers(0, 9000))
+
+
+@given(st.lists(points, min_size=4, max_size=12), st.lists(st.tuples(st.integers(0, 99), points), max_size=3))
+def test_a_moved_vertex_is_stored_in_every_cell_that_it_changes(ring, moves):
+    with Document.open(uuid.uuid4().hex) as document:
+        region_id = do(document, edits.paint, shapely.Polygon(ring), NECROSIS)
+        for number, point in moves:
+            if picked := document.content.find(region_id, (0, 0)):
+                vertices = Vertices(picked.shape)
+                wanted = vertices.moved(number % len(vertices.points), point)
+                do(document, edits.reshape, picked, wanted)
+                stored = shapely.union_all([region.shape for region in document.content.regions()])
+                assert shapely.symmetric_difference(stored, wanted, grid_size=0.001).area < 20
+                assert shapely.get_num_geometries(stored) == len(polygons_of(wanted))
+
+
+def test_a_drag_keeps_what_was_painted_meanwhile(document):
+    do(document, edits.paint, box(1000, 1000, 3000, 2000), NECROSIS)
+    vertices = Vertices((picked := at(document, 1100, 1100)).shape)
+    do(document, edits.paint, box(2500, 900, 2600, 1000), NECROSIS, extend=True)
+    do(document, edits.reshape, picked, vertices.moved(vertices.vertex_near((3000, 2000), 1), (3000, 2500)))
+    assert areas(document.content)["Necrosis", "drawn"] == 2_000_000 + 10_000 + 500_000
 
 
 def test_holes_and_specks_go_by_size(document):

@@ -10,11 +10,12 @@ import shapely.ops
 from vicinity_desktop.annotations.classes import TissueClass
 from vicinity_desktop.annotations.content import Picked
 from vicinity_desktop.annotations.draft import ERASED, Draft, Shapes
-from vicinity_desktop.annotations.pieces import cell_at, cut
+from vicinity_desktop.annotations.pieces import cell_at, cut, cut_around
 from vicinity_desktop.annotations.proposals import sheet
 from vicinity_desktop.annotations.regions import Identity, Region, State, new_id
-from vicinity_desktop.annotations.shapes import SNAP_PX, on_whole_pixels, polygons_of, tidy, union
+from vicinity_desktop.annotations.shapes import NOTHING, SNAP_PX, on_whole_pixels, polygons_of, tidy, union, without
 from vicinity_desktop.annotations.store import MARKS
+from vicinity_desktop.annotations.vertices import extent_of_change
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.source import Box, Color
 
@@ -221,27 +222,34 @@ def _crossed(draft: Draft, line: shapely.LineString, hidden: Hidden) -> list[Pic
 
 def reshape(draft: Draft, picked: Picked, shape: shapely.Geometry, *, hidden: Hidden = NONE_HIDDEN) -> None:
     """Give a region a new outline, as after moving a vertex. A proposal is accepted by that."""
-    gained, lost = cut(tidy(shape - picked.shape)), cut(tidy(picked.shape - shape))
+    box = extent_of_change(picked.shape, shape)
+    before, after = (cut_around(each, box) if box else {} for each in (picked.shape, shape))
+    gained, lost = _beyond(after, before), _beyond(before, after)
+    changed = gained.keys() | lost.keys() | _cells_of_other_vertices(before, after)
     for each in _current(draft, [picked]):
         owned = _own(draft, each, each.identity) if each.identity.state is State.PROPOSED else each
-        # If the region has changed under the hand that dragged it, only the difference applies.
-        current = (
-            shape
-            if each.shape.equals_exact(picked.shape, 0)
-            else tidy(union([each.shape, *gained.values()]) - union(lost.values()))
-        )
-        changed = gained.keys() | lost.keys() | _cells_of_other_vertices(shape, picked.shape)
-        draft.remove(Picked(owned.identity, dict.fromkeys(changed, current), each.seed))
-        draft.add(owned.identity, {cell: part for cell, part in cut(current).items() if cell in changed})
+        for cell in changed:
+            now = each.pieces.get(cell, NOTHING)
+            if now.equals_exact(picked.pieces.get(cell, NOTHING), 0):
+                part = after.get(cell, NOTHING)
+            else:  # it has changed under the hand that dragged it, and only the difference applies
+                part = without(union([now, gained.get(cell, NOTHING)]), lost.get(cell, NOTHING))
+            draft.remove(Picked(owned.identity, {cell: now}, each.seed))
+            draft.add(owned.identity, {cell: part})
         _claim(draft, owned.identity, gained, hidden)
         if owned.identity.claims_tissue:
             draft.hide_proposals(lost)
 
 
-def _cells_of_other_vertices(first: shapely.Geometry, second: shapely.Geometry) -> set[Cell]:
+def _beyond(first: Shapes, second: Shapes) -> Shapes:
+    rest = {cell: tidy(shapely.difference(part, second.get(cell, NOTHING))) for cell, part in first.items()}
+    return {cell: part for cell, part in rest.items() if not part.is_empty}
+
+
+def _cells_of_other_vertices(first: Shapes, second: Shapes) -> set[Cell]:
     """A vertex on a straight edge changes no area, but must be stored all the same."""
-    differing = np.setxor1d(*(shapely.get_coordinates(shape) @ (1, 1j) for shape in (first, second)))
-    return {cell_at(point.real, point.imag) for point in differing}
+    differing = np.setxor1d(*(shapely.get_coordinates([*each.values()]) @ (1, 1j) for each in (first, second)))
+    return {cell_at(point.real, point.imag) for point in differing} & (first.keys() | second.keys())
 
 
 def recolor_class(draft: Draft, name: str, color: Color) -> None:

@@ -64,9 +64,10 @@ def import_file(draft: Draft, file: AnnotationFile) -> Imported:
     for region_id, region in replaced.items():
         old = existing[region_id]
         if region.is_area and old.is_area and old.identity.state is State.PROPOSED:
-            draft.add(ERASED, cut(tidy(old.shape - region.shape)), snap=SNAP_PX)  # cut away by a person in QuPath
+            cut_away_in_qupath = tidy(shapely.difference(old.shape, region.shape))
+            draft.add(ERASED, cut(cut_away_in_qupath), snap=SNAP_PX)
         elif region.is_area and old.is_area and old.identity.claims_tissue:
-            draft.hide_proposals(cut(tidy(old.shape - region.shape)))
+            draft.hide_proposals(cut(tidy(shapely.difference(old.shape, region.shape))))
     draft[MARKS] = (*draft[MARKS], *(region for region in incoming if not region.is_area))
 
     areas = [(region.identity, cut(region.shape)) for region in incoming if region.is_area]

@@ -57,6 +57,11 @@ def cut(shape: shapely.Geometry) -> dict[Cell, shapely.Geometry]:
     return before | after
 
 
+def cut_around(shape: shapely.Geometry, box: Box) -> dict[Cell, shapely.Geometry]:
+    """The same for only the cells that a rectangle touches."""
+    return cut(_clip(shape, cell_box(cell_at(*box[:2]), cell_at(*box[2:]))))
+
+
 def _clip(shape: shapely.Geometry, box: Box) -> shapely.Geometry:
     def exact(coordinates: NDArray[np.float64]) -> NDArray[np.float64]:
         for corner in (box[:2], box[2:]):

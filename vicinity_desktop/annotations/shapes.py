@@ -1,4 +1,7 @@
-"""Small operations on areas that always give valid areas back."""
+"""Small operations on areas that always give valid areas back.
+
+For a large area call shapely's functions. Its methods and operators hold the interpreter lock, and stall the window.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -40,7 +43,9 @@ def tidy(shape: shapely.Geometry) -> shapely.Geometry:
 
 def repaired(shape: shapely.Geometry) -> shapely.Geometry:
     """A valid area. A loop drawn twice over stays filled, and overlapping parts merge."""
-    return tidy(shape if shape.is_valid else shapely.make_valid(shape, method="structure", keep_collapsed=False))
+    return tidy(
+        shape if shapely.is_valid(shape) else shapely.make_valid(shape, method="structure", keep_collapsed=False)
+    )
 
 
 def union(shapes: Iterable[shapely.Geometry], *, snap: float | None = None) -> shapely.Geometry:

@@ -5,6 +5,7 @@ import shapely
 from numpy.typing import NDArray
 
 from vicinity_desktop.annotations.shapes import repaired, union
+from vicinity_desktop.slides.source import Box
 
 Points = NDArray[np.float64]
 
@@ -15,7 +16,7 @@ class Vertices:
     def __init__(self, shape: shapely.Geometry) -> None:
         rings, self._polygon_of_ring = shapely.get_rings(shapely.get_parts(shape), return_index=True)
         points, ring_of = shapely.get_coordinates(rings, return_index=True)
-        closing = np.append(ring_of[1:] != ring_of[:-1], True)
+        closing = np.diff(ring_of, append=-1) != 0
         self.points: Points = points[~closing]
         self._ring_of = ring_of[~closing]
         starts = np.searchsorted(self._ring_of, np.arange(len(rings) + 1))
@@ -55,6 +56,15 @@ class Vertices:
             for shell, *holes in rings.values()
             if len(shell) > 2
         )
+
+
+def extent_of_change(first: shapely.Geometry, second: shapely.Geometry) -> Box | None:
+    """The bounds of the edges that only one of two areas has. Outside them the two are the same."""
+    edges = np.vstack([np.column_stack([v.points, v.points[v.following]]) for v in map(Vertices, (first, second))])
+    ends = np.sort(edges.view(complex), axis=1).view(float)
+    _, places, counts = np.unique(ends.view("V32"), return_index=True, return_counts=True)
+    points = ends[places[counts != 2]].reshape(-1, 2)
+    return (*points.min(axis=0), *points.max(axis=0)) if len(points) else None
 
 
 def _nearest(offsets: Points, reach: float) -> int | None:

@@ -72,7 +72,7 @@ class Collector:
     def valid(self, shape: shapely.Geometry) -> shapely.Geometry:
         if shapely.get_dimensions(shape) < 2:
             return shape
-        self._repaired += not shape.is_valid
+        self._repaired += not shapely.is_valid(shape)
         return repaired(shape)
 
     def add(self, identity: Identity, shapes: Sequence[shapely.Geometry]) -> None:

@@ -82,5 +82,6 @@ def _read_imagescope_layer(layer: Element, number: int, collector: Collector) ->
         # An island drawn inside a negative region is kept.
         cutting = [hole for hole in holes if shape.area and not hole.covers(shape)]
         collector.add(
-            replace(UNNAMED, class_name=class_name, name=name), [tidy(shape - union(cutting)) if cutting else shape]
+            replace(UNNAMED, class_name=class_name, name=name),
+            [tidy(shapely.difference(shape, union(cutting))) if cutting else shape],
         )
