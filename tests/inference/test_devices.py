@@ -26,7 +26,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(devices, "_gpu", lambda *_: PretendGpu(torch.device("cpu"), torch.float32))
     for name in ("synchronize", "Stream", "empty_cache"):
-        monkeypatch.setattr(torch.cuda, name, lambda *_: None)
+        monkeypatch.setattr(torch.cuda, name, lambda *_, **__: None)
     for name in ("stream", "device"):
         monkeypatch.setattr(torch.cuda, name, lambda _: nullcontext())
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Mock(side_effect=RuntimeError("cannot be recorded")))

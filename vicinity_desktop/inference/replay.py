@@ -18,7 +18,8 @@ class Replay:
         self._graph, self._turn = torch.cuda.CUDAGraph(), threading.Lock()
         self._free = torch.cuda.Event()  # type: ignore[no-untyped-call]
         part(*self._inputs)  # choosing kernels cannot be recorded
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        # Streams come from a pool for each priority. A worker that got this one would share cuBLAS's scratch space.
+        stream = torch.cuda.Stream(priority=-1)  # type: ignore[no-untyped-call]
         # The outer context restores the stream, which the inner one does not after a failed recording.
         with torch.cuda.stream(stream), torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
             self._outputs = part(*self._inputs)
