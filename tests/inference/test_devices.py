@@ -6,10 +6,16 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+from tests.inference.plain import fast_logits, plain_logits
+from tests.support import random_network, small_card, tissue_pixels
 from vicinity_desktop.errors import DeviceError
 from vicinity_desktop.inference import devices
 from vicinity_desktop.inference.devices import Device, choose_device
+from vicinity_desktop.inference.replay import Replay
+from vicinity_desktop.inference.runner import Runner
 from vicinity_desktop.inference.segmentation import Request, Segmenter
 from vicinity_desktop.networks.maf import MAF
 from vicinity_desktop.progress import Monitor
@@ -72,6 +78,46 @@ def test_a_gpu_that_fails_hands_over_to_the_cpu_and_says_why(gpu, model, slide_p
 
     label, (notice,) = run(model, slide_path, monkeypatch, fault)
     assert label == "CPU" and str(error) in notice
+
+
+class PretendGraph(TorchDispatchMode):
+    """Like a CUDA graph, it repeats each operation on the very tensors that it saw."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        self.operations.append((operation, arguments, options or {}, result))
+        return result
+
+    def replay(self):
+        for operation, arguments, options, result in self.operations:
+            for old, new in zip(tree_leaves(result), tree_leaves(operation(*arguments, **options)), strict=True):
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+@pytest.fixture
+def graphs(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", PretendGraph)
+    monkeypatch.setattr(torch.cuda, "graph", lambda graph, **_: graph)
+    for name in ("Event", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, Mock)
+
+
+def test_a_recorded_network_gives_the_plain_result_for_a_short_block(graphs):
+    network = random_network(small_card())
+    patches = {(seed, 0): tissue_pixels(64, 64, seed) for seed in range(3)}
+    assert isinstance(Runner(network, choose_device())._decoder, Replay)
+    fast = fast_logits(network, choose_device(), patches)
+    torch.testing.assert_close(fast, plain_logits(network, patches), atol=5e-3, rtol=1e-3)
+
+
+def test_a_recording_that_froze_a_value_is_refused(graphs):
+    with pytest.raises(RuntimeError, match="other results"):
+        Replay(lambda rows: [rows * rows.sum().item()], [torch.ones(2)])
 
 
 def test_an_old_driver_is_named(monkeypatch):

@@ -51,8 +51,9 @@ class Runner:
     def _record(self) -> None:
         """A network that cannot be recorded, or not at this batch size, is launched kernel by kernel."""
         with suppress(RuntimeError):
-            size, target = self.design.patch_size, self.device.target
-            pixels = torch.zeros(self.batch_size, size, size, 3, dtype=torch.uint8, device=target)
+            size = self.design.patch_size
+            noise = np.random.default_rng(0).integers(256, size=(self.batch_size, size, size, 3), dtype=np.uint8)
+            pixels = self._upload(noise)
             encoder = Replay(self._run_encoder, [pixels])
             pooled, _, *maps = encoder(pixels)
             self._encoder, self._decoder = encoder, Replay(self._run_decoder, [self._network.embed(pooled), *maps])
