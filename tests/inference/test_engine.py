@@ -59,6 +59,7 @@ def outlines(tiles):
     "design",
     [
         {"architecture": "unet"},
+        {"architecture": "unet", "encoder": "tu-test_convnext"},
         {"architecture": "deeplabv3", "output_stride": 8},
         {"architecture": "deeplabv3plus", "patch_size": 256},
         {"encoder": "resnet50"},

@@ -5,6 +5,7 @@ import itertools
 
 import torch
 from segmentation_models_pytorch.decoders.deeplabv3.decoder import ASPPPooling, SeparableConv2d
+from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoderBlock
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -50,6 +51,28 @@ class _FarTaps(nn.Module):
         return result.permute(0, 3, 1, 2)
 
 
+class _Doubling(nn.Module):
+    """A step of U-Net's decoder. Under a 3×3 kernel, a map whose pixels were doubled has only 2×2 different ones."""
+
+    def __init__(self, block: UnetDecoderBlock, channels: int) -> None:
+        super().__init__()
+        conv, self.rest = block.conv1[0], block.conv2
+        own, skipped = conv.weight[:, :channels], conv.weight[:, channels:]
+        sums = torch.tensor([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0.0]])
+        self.of_map = nn.ConvTranspose2d(channels, conv.out_channels, 4, stride=2, padding=1, device="meta")
+        self.of_map.weight = nn.Parameter((sums @ own @ sums.T).transpose(0, 1), requires_grad=False)
+        self.of_map.bias, self.of_skip = conv.bias, conv
+        conv.weight, conv.bias = nn.Parameter(skipped.clone(), requires_grad=False), None
+        conv.in_channels -= channels
+
+    def forward(self, maps: Tensor, *_: int, skip_connection: Tensor | None) -> Tensor:
+        doubled = self.of_map(maps)
+        if self.of_skip.in_channels:
+            doubled += self.of_skip(skip_connection)
+        result: Tensor = self.rest(doubled.relu_())
+        return result
+
+
 @torch.no_grad()
 def fast_copy(plain: MAF, device: Device) -> MAF:
     """Folded, channels-last and in the device's arithmetic. Embedding and attention are cheap, and keep float32."""
@@ -68,6 +91,7 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
             _simplify_separable(module, input_sides[f"{name}.0"], device)
         elif isinstance(module, nn.ReLU):
             module.inplace = module.inplace or name.startswith("decoder.")
+    _fold_doublings(network, input_sides)
     network.to(device.target)
     for part in (network.encoder, network.fusion, network.decoder, network.head):
         part.to(dtype=device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -112,6 +136,15 @@ def _simplify_separable(layers: SeparableConv2d, input_side: int, device: Device
         layers[0] = nn.Identity()
     elif 2 * depthwise.dilation[0] >= input_side and not device.is_gpu:
         layers[0] = _FarTaps(depthwise)
+
+
+def _fold_doublings(network: MAF, input_sides: dict[str, int]) -> None:
+    channels, side = network.embed.in_features, input_sides["fusion.of_map"]
+    for name, block in list(network.named_modules()):
+        if isinstance(block, UnetDecoderBlock):
+            if input_sides[f"{name}.conv1.0"] == 2 * side:  # not so after an encoder that does not pad
+                network.set_submodule(name, _Doubling(block, channels))
+            channels, side = block.conv2[0].out_channels, input_sides[f"{name}.conv1.0"]
 
 
 def _fold_fusion(network: MAF) -> None:
