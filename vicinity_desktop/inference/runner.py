@@ -39,8 +39,8 @@ class Runner:
         self.device, self.design = device, plain.design
         self.batch_size = _GPU_BATCH if device.is_gpu else _CPU_BATCH
         self._depths: list[int] = []
-        self._encoder: Part = self._run_encoder
-        self._decoder: Part = self._run_decoder
+        self._encoder: Replay | None = None
+        self._decoder: Replay | None = None
         with self._gpu_faults():
             self._network = fast_copy(plain, device)
             if device.is_gpu:
@@ -117,7 +117,7 @@ class Runner:
 
     def encode(self, patches: Pixels) -> Encoded:
         """All is complete on return, on any stream."""
-        pooled, summaries, *maps = self._in_batches(self._encoder, [self._upload(patches)])
+        pooled, summaries, *maps = self._in_batches(self._encoder or self._run_encoder, [self._upload(patches)])
         embeddings = self._network.embed(pooled)
         projections = self._network.attention.project(embeddings)
         features = dict(zip(self._depths, maps, strict=True))
@@ -139,7 +139,7 @@ class Runner:
         """With the features for teaching, as bytes."""
         # The decoder's maps are large, and on a CPU only a few fit the cache.
         largest = _GPU_BATCH if self.device.is_gpu else _CPU_DECODER_BATCH
-        logits, packed = self._in_batches(self._decoder, [context, *features.values()], largest)
+        logits, packed = self._in_batches(self._decoder or self._run_decoder, [context, *features.values()], largest)
         return _finite(logits), packed
 
     def scores(self, features: Features, context: Tensor) -> tuple[Scores, NDArray[np.uint8]]:
