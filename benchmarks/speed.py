@@ -62,7 +62,7 @@ def timed(*arguments: object) -> tuple[float, float]:
         try:
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
-            status = process.wait(0.1)
+            status = process.wait(0.05)
             break
         except psutil.TimeoutExpired:
             continue
