@@ -77,6 +77,21 @@ def test_float32_logits_match_the_plain_procedure(design):
     torch.testing.assert_close(fast_logits(network, cpu(float32=True), patches), plain, atol=5e-3, rtol=1e-3)
 
 
+def test_the_network_is_the_same_without_onednn(monkeypatch):
+    network, patches = random_network(small_card()), {(col, 0): tissue_pixels(64, 64, col) for col in range(2)}
+    expected = fast_logits(network, cpu(float32=True), patches)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    torch.testing.assert_close(fast_logits(network, cpu(float32=True), patches), expected, atol=5e-3, rtol=1e-3)
+
+
+def test_a_patchs_result_does_not_depend_on_the_batches_before_it():
+    network, patches = random_network(small_card()), np.stack([tissue_pixels(64, 64, seed) for seed in range(4)])
+    runner = Runner(network, cpu())
+    with runner.working():
+        before, _, after = (runner.encode(patches[:count]).embeddings for count in (1, 4, 1))
+    np.testing.assert_array_equal(before, after)
+
+
 def test_16_bits_keep_the_starter_models_labels():
     network = load_network(ModelFile.open())
     with Slide(sample_slide()) as slide:

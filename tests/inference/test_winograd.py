@@ -2,7 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from vicinity_desktop.inference.winograd import WinogradConv
+from vicinity_desktop.inference.devices import cpu
+from vicinity_desktop.inference.packing import pack_convolutions
+from vicinity_desktop.inference.winograd import FixedWinograd, WinogradConv
 
 
 @pytest.mark.parametrize(("side", "dilation"), [(4, 1), (16, 1), (16, 2), (32, 4), (10, 1)])
@@ -15,3 +17,16 @@ def test_values_and_gradients_match_the_direct_convolution(side, dilation):
         results.append((output, *torch.autograd.grad(output.square().mean(), (maps, direct.weight, direct.bias))))
     for expected, actual in zip(*results, strict=True):
         torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+
+
+@pytest.mark.parametrize(("side", "dilation", "bias"), [(4, 1, True), (32, 1, False), (16, 2, True), (24, 3, True)])
+@torch.no_grad()
+def test_the_packed_form_matches_for_batches_of_any_size_in_any_order(side, dilation, bias):
+    torch.manual_seed(0)
+    direct = nn.Conv2d(64, 48, 3, padding=dilation, dilation=dilation, bias=bias)
+    fixed = FixedWinograd(direct)
+    pack_convolutions(fixed, cpu(float32=True))
+    maps = torch.randn(5, 64, side, side)
+    for count in (1, 5, 2):
+        torch.testing.assert_close(fixed(maps[:count]), direct(maps[:count]), rtol=0, atol=2e-4)
+    assert fixed(maps.bfloat16()).dtype == torch.bfloat16

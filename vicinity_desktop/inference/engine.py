@@ -15,7 +15,6 @@ from vicinity_desktop.inference.shelf import Shelf
 from vicinity_desktop.memory.slide_memory import SlideMemory
 from vicinity_desktop.memory.teaching import Scores
 from vicinity_desktop.networks.attention import Projections
-from vicinity_desktop.networks.maf import Features
 from vicinity_desktop.progress import Monitor
 from vicinity_desktop.slides.grid import Cell, PatchGrid
 from vicinity_desktop.slides.source import Box, Pixels
@@ -122,9 +121,7 @@ class Engine:
         known = [cell for other in nearby for cell in self._order.blocks[other]]
         slots = neighbour_slots(self._order.blocks[block], known, self._runner.design.radius)
         context, attention = self._runner.attend(self._projected(block), [self._projected(b) for b in nearby], slots)
-        features: Features = (
-            self._shelf.get(block) or self._runner.encode(self._order.read(self._order.blocks[block])).features
-        )
+        features = self._shelf.get(block) or self._runner.encode(self._order.read(self._order.blocks[block])).features
         return attention.cpu().numpy(), *self._runner.scores(features, context * self._order.use_context)
 
 

@@ -1,76 +1,22 @@
 """The fast form of a network: the same modules, with the arithmetic that changes nothing taken out."""
 
 import copy
-import itertools
+import math
 
 import torch
-from segmentation_models_pytorch.decoders.deeplabv3.decoder import ASPPPooling, SeparableConv2d
+from segmentation_models_pytorch.decoders.deeplabv3.decoder import ASPPPooling, DeepLabV3PlusDecoder, SeparableConv2d
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoderBlock
+from segmentation_models_pytorch.encoders.resnet import ResNetEncoder
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torchvision.models.resnet import BasicBlock, Bottleneck
 
+from vicinity_desktop.inference import layers, winograd
 from vicinity_desktop.inference.devices import Device
-from vicinity_desktop.inference.winograd import use_winograd
+from vicinity_desktop.inference.packing import pack_convolutions
 from vicinity_desktop.networks.maf import MAF
 
-
-class _Pooling(nn.Module):
-    """Upsampling one pixel is repeating it."""
-
-    def __init__(self, layers: ASPPPooling) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(*layers)
-
-    def forward(self, maps: Tensor) -> Tensor:
-        repeated: Tensor = self.layers(maps).expand(-1, -1, *maps.shape[2:])
-        return repeated.contiguous(memory_format=torch.channels_last)
-
-
-class _FarTaps(nn.Module):
-    """A depthwise 3×3 convolution whose outer taps reach only the map's margins, and are computed only there."""
-
-    taps: Tensor
-
-    def __init__(self, conv: nn.Conv2d) -> None:
-        super().__init__()
-        self.register_buffer("taps", conv.weight[:, 0].permute(1, 2, 0).contiguous())
-        rate = conv.dilation[0]
-        self._spans = [
-            (slice(rate, None), slice(None, -rate)),
-            (slice(None),) * 2,
-            (slice(None, -rate), slice(rate, None)),
-        ]
-
-    def forward(self, maps: Tensor) -> Tensor:
-        source = maps.permute(0, 2, 3, 1)
-        result = source * self.taps[1, 1]
-        for row, col in itertools.product(range(3), repeat=2):
-            if (row, col) != (1, 1):
-                (to_rows, from_rows), (to_cols, from_cols) = self._spans[row], self._spans[col]
-                result[:, to_rows, to_cols].addcmul_(source[:, from_rows, from_cols], self.taps[row, col])
-        return result.permute(0, 3, 1, 2)
-
-
-class _Doubling(nn.Module):
-    """A step of U-Net's decoder. Under a 3×3 kernel, a map whose pixels were doubled has only 2×2 different ones."""
-
-    def __init__(self, block: UnetDecoderBlock, channels: int) -> None:
-        super().__init__()
-        conv, self.rest = block.conv1[0], block.conv2
-        own, skipped = conv.weight[:, :channels], conv.weight[:, channels:]
-        sums = torch.tensor([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0.0]])
-        self.of_map = nn.ConvTranspose2d(channels, conv.out_channels, 4, stride=2, padding=1, device="meta")
-        self.of_map.weight = nn.Parameter((sums @ own @ sums.T).transpose(0, 1), requires_grad=False)
-        self.of_map.bias, self.of_skip = conv.bias, conv
-        conv.weight, conv.bias = nn.Parameter(skipped.clone(), requires_grad=False), None
-        conv.in_channels -= channels
-
-    def forward(self, maps: Tensor, *_: int, skip_connection: Tensor | None) -> Tensor:
-        doubled = self.of_map(maps)
-        if self.of_skip.in_channels:
-            doubled += self.of_skip(skip_connection)
-        result: Tensor = self.rest(doubled.relu_())
-        return result
+_NARROWEST_BESIDE_BFLOAT16 = 256  # from here on the transforms take under a fifth of the time
 
 
 @torch.no_grad()
@@ -86,16 +32,31 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
     _fold_fusion(network)
     for name, module in list(network.named_modules()):
         if isinstance(module, ASPPPooling):
-            network.set_submodule(name, _Pooling(module))
+            network.set_submodule(name, layers.Pooling(module))
         elif isinstance(module, SeparableConv2d):
             _simplify_separable(module, input_sides[f"{name}.0"], device)
         elif isinstance(module, nn.ReLU):
             module.inplace = module.inplace or name.startswith("decoder.")
+    sides = {module: input_sides.get(name, 1) for name, module in network.named_modules()}
     _fold_doublings(network, input_sides)
+    if (
+        isinstance(decoder := network.decoder, DeepLabV3PlusDecoder)
+        and decoder.up.scale_factor == 4
+        and not device.is_gpu
+    ):
+        network.decoder = layers.Refining(decoder)
+    in_float32 = {
+        name: winograd.FixedWinograd(conv)
+        for name, conv in network.named_modules()
+        if winograd.gains(conv, _narrowest_winograd(device)) and winograd.can_tile(conv, sides.get(conv, 1))
+    }
     network.to(device.target)
     for part in (network.encoder, network.fusion, network.decoder, network.head):
         part.to(dtype=device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    use_winograd(network, device)
+    for name, module in in_float32.items():
+        network.set_submodule(name, module)
+    _fuse_rectifiers(network)
+    pack_convolutions(network, device)
     return network
 
 
@@ -129,13 +90,13 @@ def _drop_taps_in_padding(conv: nn.Module, input_side: int) -> None:
         conv.kernel_size, conv.dilation, conv.padding = (1, 1), (1, 1), (0, 0)
 
 
-def _simplify_separable(layers: SeparableConv2d, input_side: int, device: Device) -> None:
-    depthwise, pointwise = layers
+def _simplify_separable(pair: SeparableConv2d, input_side: int, device: Device) -> None:
+    depthwise, pointwise = pair
     if depthwise.kernel_size == (1, 1):
         pointwise.weight *= depthwise.weight.view(1, -1, 1, 1)
-        layers[0] = nn.Identity()
+        pair[0] = nn.Identity()
     elif 2 * depthwise.dilation[0] >= input_side and not device.is_gpu:
-        layers[0] = _FarTaps(depthwise)
+        pair[0] = layers.FarTaps(depthwise)
 
 
 def _fold_doublings(network: MAF, input_sides: dict[str, int]) -> None:
@@ -143,7 +104,7 @@ def _fold_doublings(network: MAF, input_sides: dict[str, int]) -> None:
     for name, block in list(network.named_modules()):
         if isinstance(block, UnetDecoderBlock):
             if input_sides[f"{name}.conv1.0"] == 2 * side:  # not so after an encoder that does not pad
-                network.set_submodule(name, _Doubling(block, channels))
+                network.set_submodule(name, layers.Doubling(block, channels))
             channels, side = block.conv2[0].out_channels, input_sides[f"{name}.conv1.0"]
 
 
@@ -152,3 +113,20 @@ def _fold_fusion(network: MAF) -> None:
     assert isinstance(norm, nn.BatchNorm2d) and norm.running_var is not None
     fusion.of_context.weight *= (norm.weight / (norm.running_var + norm.eps).sqrt())[:, None]
     fusion.of_map, fusion.norm = fuse_conv_bn_eval(fusion.of_map, norm), nn.Identity()
+
+
+def _narrowest_winograd(device: Device) -> float:
+    """Without matrix units, bfloat16 at best halves the time of a product. Winograd's method quarters their number."""
+    if device.is_gpu or (device.dtype != torch.float32 and torch.cpu._is_amx_tile_supported()):
+        return math.inf
+    return winograd.NARROWEST if device.dtype == torch.float32 else _NARROWEST_BESIDE_BFLOAT16
+
+
+def _fuse_rectifiers(network: MAF) -> None:
+    if isinstance(encoder := network.encoder, ResNetEncoder):
+        encoder.conv1, encoder.relu = layers.Rectified(encoder.conv1), nn.Identity()
+    for name, module in list(network.named_modules()):
+        if type(module) in (BasicBlock, Bottleneck):
+            network.set_submodule(name, layers.Residual(module))
+        elif isinstance(module, nn.Sequential) and list(map(type, module))[:3] == [nn.Conv2d, nn.Identity, nn.ReLU]:
+            module[0], module[2] = layers.Rectified(module[0]), nn.Identity()

@@ -1,6 +1,6 @@
 """The fast network on one device, with batches that shrink to fit its memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -20,13 +20,13 @@ from vicinity_desktop.networks.attention import Projections
 from vicinity_desktop.networks.maf import DEEPEST, MAF, Features
 from vicinity_desktop.slides.source import Pixels
 
-_CPU_BATCH, _CPU_DECODER_BATCH, _GPU_BATCH = 4, 2, 16
+_CPU_BATCH, _GPU_BATCH = 4, 16
 _FINEST_STRIDE = 4
 
 
 class Encoded(NamedTuple):
-    features: Features
-    """What decoding needs."""
+    features: list[Features]
+    """What decoding needs, batch by batch. Joining the batches would copy them to fresh pages."""
     embeddings: NDArray[np.float32]
     summaries: NDArray[np.float16]
     projections: Projections
@@ -87,12 +87,11 @@ class Runner:
         with self._gpu_faults():
             return torch.cuda.mem_get_info(self.device.target)[0] // 3 if self.device.is_gpu else 1 << 28
 
-    def _in_batches(self, part: Part, inputs: list[Tensor], largest: int = _GPU_BATCH) -> list[Tensor]:
+    def _in_batches(self, part: Part, *inputs: Tensor) -> list[list[Tensor]]:
         while True:
-            size = min(self.batch_size, largest)
+            size = self.batch_size
             try:
-                results = [part(*batch) for batch in zip(*(torch.split(each, size) for each in inputs), strict=True)]
-                return [torch.cat(each) for each in zip(*results, strict=True)] if len(results) > 1 else results[0]
+                return [part(*batch) for batch in zip(*(torch.split(each, size) for each in inputs), strict=True)]
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise
@@ -117,10 +116,11 @@ class Runner:
 
     def encode(self, patches: Pixels) -> Encoded:
         """All is complete on return, on any stream."""
-        pooled, summaries, *maps = self._in_batches(self._encoder or self._run_encoder, [self._upload(patches)])
+        batches = self._in_batches(self._encoder or self._run_encoder, self._upload(patches))
+        pooled, summaries = _joined(batch[:2] for batch in batches)
         embeddings = self._network.embed(pooled)
         projections = self._network.attention.project(embeddings)
-        features = dict(zip(self._depths, maps, strict=True))
+        features = [dict(zip(self._depths, batch[2:], strict=True)) for batch in batches]
         return Encoded(features, _finite(embeddings).cpu().numpy(), summaries.half().cpu().numpy(), projections)
 
     def project(self, embeddings: NDArray[np.float32]) -> Projections:
@@ -135,20 +135,27 @@ class Runner:
         keys, values = torch.cat([each.keys for each in nearby]), torch.cat([each.values for each in nearby])
         return self._network.attention.forward(own.queries, keys, values, self._upload(neighbours))
 
-    def logits(self, features: Features, context: Tensor) -> tuple[Tensor, Tensor]:
+    def logits(self, features: list[Features], context: Tensor) -> tuple[Tensor, Tensor]:
         """With the features for teaching, as bytes."""
-        # The decoder's maps are large, and on a CPU only a few fit the cache.
-        largest = _GPU_BATCH if self.device.is_gpu else _CPU_DECODER_BATCH
-        logits, packed = self._in_batches(self._decoder or self._run_decoder, [context, *features.values()], largest)
+        contexts = torch.split(context, [len(batch[DEEPEST]) for batch in features])
+        logits, packed = _joined(
+            result
+            for own, batch in zip(contexts, features, strict=True)
+            for result in self._in_batches(self._decoder or self._run_decoder, own, *batch.values())
+        )
         return _finite(logits), packed
 
-    def scores(self, features: Features, context: Tensor) -> tuple[Scores, NDArray[np.uint8]]:
+    def scores(self, features: list[Features], context: Tensor) -> tuple[Scores, NDArray[np.uint8]]:
         """With the features for teaching, as bytes."""
         logits, packed = self.logits(features, context)
         if (excess := logits.shape[-1] * _FINEST_STRIDE // self.design.patch_size) > 1:
             logits = functional.avg_pool2d(logits, excess)
         steps = logits.contiguous().log_softmax(dim=1).div_(-SCORE_STEP).round_().clamp_(max=255)
         return steps.to(torch.uint8).cpu().numpy(), packed.cpu().numpy()
+
+
+def _joined(batches: Iterable[list[Tensor]]) -> list[Tensor]:
+    return [torch.cat(each) if len(each) > 1 else each[0] for each in zip(*batches, strict=True)]
 
 
 def _finite(values: Tensor) -> Tensor:

@@ -1,16 +1,20 @@
 """Wide 3×3 convolutions with a quarter of the multiplications: Winograd's F(4×4, 3×3) (Lavin and Gray 2016).
 
-It is for float32 on a CPU. In 16 bits its transforms would lose too many digits.
+They are for a CPU, and work in float32. In 16 bits their transforms would lose too many digits.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import lru_cache
+from statistics import harmonic_mean
 
 import torch
 from torch import Tensor, nn
 
-from vicinity_desktop.inference.devices import Device
+from vicinity_desktop.inference.mixing import Mixing
 
-_NARROWEST = 64
+NARROWEST = 40
+"""The fewest channels at which they beat the direct convolution in float32."""
+_POINTS, _TILES_A_CHANNEL = 36, 2
 _OF_INPUT = torch.tensor(
     [
         [4, 0, -5, 0, 1, 0],
@@ -26,58 +30,94 @@ _OF_OUTPUT = torch.tensor([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4
 
 
 class WinogradConv(nn.Conv2d):
-    """Shares a convolution's parameters, and works as that does wherever the transforms would not pay."""
+    """For training. It shares a convolution's parameters, and works as that does on maps that do not tile."""
 
     def __init__(self, conv: nn.Conv2d) -> None:
         step = conv.dilation[0]
         super().__init__(conv.in_channels, conv.out_channels, 3, padding=step, dilation=step, device="meta")
         self.weight, self.bias = conv.weight, conv.bias
-        self._fixed_kernels = None if conv.weight.requires_grad else self._kernels()
-
-    def _kernels(self) -> Tensor:
-        taps = self.weight.permute(2, 3, 0, 1).reshape(9, -1)
-        return (torch.kron(_OF_KERNEL, _OF_KERNEL) @ taps).view(6, 6, self.out_channels, self.in_channels).mT
 
     def forward(self, maps: Tensor) -> Tensor:
-        count, channels, height, side = maps.shape
-        step = self.dilation[0]
-        # The transforms cost in proportion to the side and the channels, and the saving to the channels squared.
-        if height != side or side % (4 * step) or _width(self) < 2 * side:
+        if maps.shape[2] != maps.shape[3] or not can_tile(self, maps.shape[3]):
             return super().forward(maps)
-        spread, halves = _spread(side, step), []
-        rows = maps.permute(0, 2, 3, 1).reshape(count, side, side * channels)
-        # A sixth at a time stays in the cache.
-        for down, kernels in enumerate(self._kernels() if self._fixed_kernels is None else self._fixed_kernels):
-            bands = torch.bmm(spread[:, down].expand(count, -1, -1), rows).view(-1, side, channels)
-            tiles = torch.bmm(spread.view(-1, side).expand(len(bands), -1, -1), bands).view(-1, 6, channels)
-            halves.append(_OF_OUTPUT @ torch.bmm(tiles.transpose(0, 1), kernels).view(6, -1))
-        axis = side // (4 * step), step
-        tiled = (_OF_OUTPUT @ torch.stack(halves).view(6, -1)).view(4, 4, count, *axis, *axis, -1)
-        result = tiled.permute(2, 3, 0, 4, 5, 1, 6, 7).reshape(count, side, side, -1)
-        return (result if self.bias is None else result.add_(self.bias)).permute(0, 3, 1, 2)
+        kernels = _transformed(self.weight.transpose(0, 1))
+
+        def multiply(tiles: Tensor) -> Tensor:
+            return torch.bmm(tiles.view(_POINTS, -1, self.in_channels), kernels)
+
+        result = _convolve(maps, self.dilation[0], multiply, "pqnij")
+        return result if self.bias is None else result + self.bias[:, None, None]
 
 
-@cache
+class FixedWinograd(nn.Module):
+    """For inference, on maps that tile. The products are a grouped convolution, whose weights can be packed."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self._step, kernels = conv.dilation[0], _transformed(conv.weight).view(-1, conv.in_channels, 1, 1)
+        self.product = nn.Conv2d(_POINTS * conv.in_channels, len(kernels), 1, groups=_POINTS, device="meta")
+        bias = torch.zeros(6, 6, conv.out_channels)
+        bias[1, 1] = 0 if conv.bias is None else conv.bias  # this point counts once in every pixel of a tile
+        self.product.weight, self.product.bias = (nn.Parameter(each, False) for each in (kernels, bias.flatten()))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        def multiply(tiles: Tensor) -> Tensor:
+            products: Tensor = self.product(tiles.view(1, -1, 1, _POINTS * maps.shape[1]).permute(0, 3, 1, 2))
+            return products.permute(0, 2, 3, 1)
+
+        return _convolve(maps.float(), self._step, multiply, "nijpq").to(maps.dtype)
+
+
+def can_tile(conv: nn.Conv2d, side: int) -> bool:
+    return not side % (4 * conv.dilation[0])
+
+
+def gains(conv: nn.Module, narrowest: float) -> bool:
+    """The transforms cost in proportion to the channels, and the saving grows with their square."""
+    return (
+        type(conv) is nn.Conv2d
+        and (conv.kernel_size, conv.stride, conv.groups, conv.padding_mode) == ((3, 3), (1, 1), 1, "zeros")
+        and conv.padding == conv.dilation == (conv.dilation[0],) * 2
+        and harmonic_mean([conv.in_channels, conv.out_channels]) >= narrowest
+    )
+
+
+def _transformed(weight: Tensor) -> Tensor:
+    """With an axis of points first, in place of the 3×3 taps last."""
+    taps = weight.permute(2, 3, 0, 1).reshape(9, -1)
+    return (torch.kron(_OF_KERNEL, _OF_KERNEL) @ taps).view(_POINTS, *weight.shape[:2])
+
+
+def _convolve(maps: Tensor, step: int, multiply: Callable[[Tensor], Tensor], order: str) -> Tensor:
+    """`multiply` works on rows of channels, in this `order` of map n, tile (i, j) and point (p, q)."""
+    _, channels, _, side = maps.shape
+    results = []
+    # Narrow maps go a few at a time, to stay in the cache. Wide ones need many tiles to pay for reading the kernels.
+    for some in torch.split(maps.permute(0, 2, 3, 1), max(1, _TILES_A_CHANNEL * channels // (side // 4) ** 2)):
+        spread, gather = _transforms(len(some), side, step, order)
+        tiles = spread(some.reshape(-1, channels))
+        results.append(gather(multiply(tiles).reshape(len(tiles), -1)).view(len(some), side, side, -1))
+    return (torch.cat(results) if len(results) > 1 else results[0]).permute(0, 3, 1, 2)
+
+
+@lru_cache(64)
 @torch.inference_mode(False)
-def _spread(side: int, step: int) -> Tensor:
-    """Tiles × 6 × side. It pads an axis, cuts it into tiles of every `step`th sample, and transforms them."""
-    spread = torch.zeros(side // 4, 6, side + 2 * step)
+def _transforms(count: int, side: int, step: int, order: str) -> tuple[Mixing, Mixing]:
+    """From pixels to transformed tiles of every `step`th pixel, with the padding; and from their products back."""
+    spread, gather = torch.zeros(side // 4, 6, side + 2 * step), torch.zeros(side // 4, 6, side)
     for tile in range(side // 4):
         start = tile // step * 4 * step + tile % step
         spread[tile, :, start : start + 6 * step : step] = _OF_INPUT
-    return spread[..., step:-step].contiguous()
+        gather[tile, :, start : start + 4 * step : step] = _OF_OUTPUT.T
+    spread, each = spread[..., step:-step], torch.ones(count)
+    return (
+        Mixing(f"n,ipy,jqx: nyx -> {order}", each, spread, spread),
+        Mixing(f"n,ipy,jqx: {order} -> nyx", each, gather, gather),
+    )
 
 
-def _width(conv: nn.Conv2d) -> float:
-    return conv.in_channels * conv.out_channels / (conv.in_channels + conv.out_channels)
-
-
-def use_winograd(network: nn.Module, device: Device) -> None:
-    """Swap the convolutions that can gain on this device. The network's parameters and their names stay."""
-    if device.is_gpu or device.dtype != torch.float32:
-        return
+def train_with_winograd(network: nn.Module) -> None:
+    """Swap the convolutions that gain. The network's parameters and their names stay."""
     for name, conv in list(network.named_modules()):
-        if type(conv) is nn.Conv2d and _width(conv) >= _NARROWEST and conv.dilation[0] in (1, 2, 4):
-            form = conv.kernel_size, conv.stride, conv.groups, conv.padding, conv.padding_mode
-            if form == ((3, 3), (1, 1), 1, (conv.dilation[0],) * 2, "zeros") and conv.padding == conv.dilation:
-                network.set_submodule(name, WinogradConv(conv))
+        if gains(conv, NARROWEST):
+            network.set_submodule(name, WinogradConv(conv))

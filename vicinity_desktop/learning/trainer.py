@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from vicinity_desktop.errors import TrainingDataError
 from vicinity_desktop.inference.devices import Device
-from vicinity_desktop.inference.winograd import use_winograd
+from vicinity_desktop.inference.winograd import train_with_winograd
 from vicinity_desktop.learning.batches import Batch, Numbers
 from vicinity_desktop.learning.recipes import Schedule
 from vicinity_desktop.networks import compact
@@ -37,7 +37,8 @@ class Trainer:
         """`allowed` is labels × classes."""
         self.network, self._schedule, self._device, self._label_count = network, schedule, device, len(allowed)
         network.to(device.target, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        use_winograd(network, device)
+        if not device.is_gpu and device.dtype == torch.float32:
+            train_with_winograd(network)
         self._allowed = functional.pad(torch.from_numpy(allowed), (0, 0, 0, 256 - len(allowed))).to(device.target)
         # The memory holds pooled maps, not embeddings, so that the embedding layer learns from every neighbour.
         self._memory = torch.zeros(patch_count, network.embed.in_features, dtype=torch.float16)

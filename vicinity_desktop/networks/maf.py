@@ -56,7 +56,8 @@ class MAF(nn.Module):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """B × size × size × RGB bytes as the encoder's input, which comes out channels-last."""
-        return pixels.float().sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
+        mean, std = (each.repeat(pixels.shape[2], 1) for each in (self.mean, self.std))  # whole rows are vectorised
+        return pixels.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
 
     def encode(self, images: Tensor) -> tuple[Features, Tensor]:
         """The maps, and the average of the deepest (B × C), which `embed` takes."""

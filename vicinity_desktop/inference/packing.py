@@ -1,0 +1,49 @@
+"""Convolutions as oneDNN runs them fastest: weights laid out once, and the sum and ReLU done in the same pass."""
+
+import torch
+from torch import Tensor, nn
+
+from vicinity_desktop.inference.devices import Device
+
+
+class _Packed(nn.Module):
+    """The best layout depends on the input and on the thread's cores, so it is made on meeting the largest input."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self._form = conv.padding, conv.stride, conv.dilation, conv.groups
+        self._bias, self._layout = conv.bias, (0, conv.weight.detach())
+
+    def forward(self, maps: Tensor, shortcut: Tensor | None = None, *, then: str = "none") -> Tensor:
+        size, weight = self._layout
+        if maps.numel() > size:
+            weight = torch.ops.mkldnn._reorder_convolution_weight(weight.to_dense(), *self._form, maps.shape)
+            self._layout = maps.numel(), weight
+        conv, ops = (maps, weight, self._bias, *self._form), torch.ops.mkldnn
+        result: Tensor = (
+            ops._convolution_pointwise.default(*conv, then, [], "")
+            if shortcut is None
+            else ops._convolution_pointwise_.binary(shortcut, *conv, "add", None, then, [], "")
+        )
+        return result
+
+
+def rectified(conv: nn.Module, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
+    """The ReLU of a convolution's result plus the shortcut, which it may overwrite."""
+    if isinstance(conv, _Packed):
+        return conv.forward(maps, shortcut, then="relu")
+    result: Tensor = conv(maps)
+    return (result if shortcut is None else result.add_(shortcut)).relu_()
+
+
+def pack_convolutions(network: nn.Module, device: Device) -> None:
+    """Swap those that oneDNN can run on this device. They can no longer be trained or moved."""
+    if device.is_gpu or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return
+    if torch.ops.mkldnn._is_mkldnn_acl_supported():  # Arm's kernels do not fuse
+        return
+    types = [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
+    for name, conv in list(network.named_modules()):
+        is_plain = type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+        if is_plain and conv.weight.dtype in types:
+            network.set_submodule(name, _Packed(conv))
