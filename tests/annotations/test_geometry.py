@@ -68,9 +68,9 @@ def test_no_speck_is_left(seed):
         assert (shapely.area(polygons_of(shapely.union_all(shapely.box(x, y, x + 1, y + 1)))) >= 30).all()
 
 
-@given(areas)
-def test_cutting_and_joining_leaves_no_trace(area):
-    pieces = cut(area)
+@given(areas, st.sampled_from([1, 4]))
+def test_cutting_and_joining_leaves_no_trace(area, scale):
+    pieces = cut(area := shapely.transform(area, lambda points: points * scale))
     assert all(piece.is_valid and shapely.box(*cell_box(cell)).covers(piece) for cell, piece in pieces.items())
     assert shapely.normalize(shapely.remove_repeated_points(join(pieces.values()))).equals_exact(
         shapely.normalize(shapely.remove_repeated_points(area)), 1e-6

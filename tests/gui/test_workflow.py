@@ -19,8 +19,8 @@ class Held(Segmenter):
 
     started = threading.Event()
 
-    def segment(self, slide, request, monitor):
-        tiles = super().segment(slide)
+    def run(self, slide, request, monitor):
+        tiles = Segmenter(self.model).segment(slide)
         self.started.set()
         monitor.cancel.wait()
         request.on_tile(tiles[0])

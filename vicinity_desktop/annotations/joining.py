@@ -32,7 +32,7 @@ def join_frames(framed: Iterable[tuple[shapely.Geometry, shapely.Geometry]]) -> 
     """The connected areas of some pairs of frame and area. Frames do not overlap, and each holds its area."""
     parts = []
     for frame, area in framed:
-        polygons = polygons_of(area)
+        polygons = shapely.get_parts(area)
         whole, part = _set_aside(frame, polygons, [[] for _ in polygons])
         parts.append(part)
         yield from whole

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from vicinity_desktop.annotations.shapes import NOTHING, area_of, repaired, tidy
+from vicinity_desktop.annotations.joining import join_frames
+from vicinity_desktop.annotations.shapes import NOTHING, area_of, portions, repaired, tidy
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.source import Box
+from vicinity_desktop.workers import in_parallel
 
 CELL_PX = 2048
 # No drawn or imported vertex has this fraction, so a vertex on a grid line was made by a cut. Stores rely on both.
 _ORIGIN_PX = -95 / 256
 _ON_EDGE_PX = 0.05
+_FEW_PIECES = 9  # one union joins so few sooner than rounds of them
 
 
 def cell_at(x: float, y: float) -> Cell:
@@ -79,14 +83,28 @@ def _clip(shape: shapely.Geometry, box: Box) -> shapely.Geometry:
 
 def join(pieces: Iterable[shapely.Geometry]) -> shapely.Geometry:
     """The area that `cut` was given, with the vertices it had."""
-    pieces = list(pieces)
+    pieces = [piece for piece in pieces if not piece.is_empty]
+    if len(pieces) > _FEW_PIECES:
+        middles = shapely.bounds(pieces).reshape(-1, 2, 2).mean(axis=1).tolist()
+        frames = shapely.box(*np.transpose([cell_box(cell_at(x, y)) for x, y in middles]))
+        merged = portions(join_frames(zip(frames, pieces, strict=True)), lambda polygon: polygon)
+        return tidy([each for some in in_parallel(_mended, merged) for each in some])
     polygons = shapely.get_parts(pieces)
-    points, owners = shapely.get_coordinates(polygons, return_index=True)
-    was_cut = np.bincount(owners, on_grid_lines(points).any(axis=1), len(polygons)) > 0
-    if not was_cut.any():
+    if not (was_cut := _meet_grid_lines(polygons)).any():
         return tidy(pieces) if pieces else NOTHING
-    merged = shapely.get_parts(shapely.disjoint_subset_union_all(polygons[was_cut]))
-    return tidy([*polygons[~was_cut], *map(_uncut, merged)])
+    united = shapely.get_parts(shapely.disjoint_subset_union_all(polygons[was_cut]))
+    return tidy([*polygons[~was_cut], *map(_uncut, united)])
+
+
+def _meet_grid_lines(shapes: Any) -> NDArray[np.bool_]:
+    points, owners = shapely.get_coordinates(shapes, return_index=True)
+    return np.bincount(owners, on_grid_lines(points).any(axis=1), len(shapes)) > 0
+
+
+def _mended(polygons: list[shapely.Polygon]) -> list[shapely.Geometry]:
+    return [
+        _uncut(each) if was_cut else each for each, was_cut in zip(polygons, _meet_grid_lines(polygons), strict=True)
+    ]
 
 
 def _uncut(polygon: shapely.Polygon) -> shapely.Geometry:

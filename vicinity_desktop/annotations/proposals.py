@@ -38,14 +38,24 @@ class Tile:
     outlines: Mapping[str, shapely.Geometry]
     final: bool = True
 
-    def packed(self) -> "Tile":
-        """The same in half the memory, for keeping. Each use of an outline unpacks it."""
-        return replace(self, outlines=_Packed(self.outlines))
-
     def within(self, area: shapely.Geometry) -> "Tile":
         frame = tidy(self.frame & area)
         clipped = {name: tidy(shape & frame) for name, shape in self.outlines.items()}
         return Tile(frame, {name: shape for name, shape in clipped.items() if not shape.is_empty}, self.final)
+
+
+class Finals:
+    """The final tiles of a run, kept in half the memory. Each use of an outline unpacks it."""
+
+    def __init__(self) -> None:
+        self._tiles: dict[tuple[float, ...], Tile] = {}
+
+    def add(self, tile: Tile) -> None:
+        if tile.final and not tile.frame.is_empty:
+            self._tiles[tile.frame.bounds] = replace(tile, outlines=_Packed(tile.outlines))
+
+    def row_by_row(self) -> list[Tile]:
+        return [self._tiles[bounds] for bounds in sorted(self._tiles, key=lambda bounds: bounds[1::-1])]
 
 
 def join_tiles(tiles: Sequence[Tile], name: str) -> Iterator[shapely.Polygon]:

@@ -158,7 +158,7 @@ def teach(
             raise TrainingDataError(
                 f"{annotations}: it has no classified area that a person drew or accepted. Give the strokes a class."
             )
-        segmenter.segment(
+        segmenter.run(
             opened, monitor=replace(monitor, notice=lambda text: None if STRANGE in text else monitor.notice(text))
         )
         if (lesson := lesson_from(segmenter, opened, outlines, classes, monitor)) is None:

@@ -9,7 +9,6 @@ from typing import Protocol, TypeVar
 import shapely
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from vicinity_desktop.annotations.proposals import Tile
 from vicinity_desktop.errors import Cancelled, TrainingDataError
 from vicinity_desktop.gui.jobs import OnError, Worker
 from vicinity_desktop.gui.workspace import Workspace
@@ -192,7 +191,7 @@ class Segmenting(QObject):
             session.sync()
             self.advanced.emit()
 
-        def work(segmenter: Segmenter) -> list[Tile]:
+        def work(segmenter: Segmenter) -> bool:
             request = Request(
                 area_px=area() if area else None,
                 min_area_um2=min_area_um2,
@@ -201,10 +200,10 @@ class Segmenting(QObject):
             )
             return preannotate(first(segmenter, monitor), session.slide, session.document, request, monitor)
 
-        def finished(tiles: list[Tile]) -> None:
+        def finished(found: bool) -> None:
             self._end()
             session.sync()
-            if any(tile.outlines for tile in tiles):
+            if found:
                 self._workspace.told.emit(done)
             else:
                 self._workspace.warned.emit(f"No tissue was found {'in this area' if area else 'on this slide'}.")

@@ -12,7 +12,7 @@ import shapely
 from vicinity_desktop.annotations.document import Document
 from vicinity_desktop.annotations.formats.export import feature_count, to_geojson
 from vicinity_desktop.annotations.formats.reading import read_annotations
-from vicinity_desktop.annotations.proposals import Tile, proposed_regions
+from vicinity_desktop.annotations.proposals import Finals, Tile, proposed_regions
 from vicinity_desktop.annotations.shapes import area_of, polygons_of, tidy
 from vicinity_desktop.inference import outlining
 from vicinity_desktop.inference.segmentation import WHOLE_SLIDE, Request, Segmenter
@@ -46,6 +46,9 @@ class _Storing:
         self._model, self._document, self._request = model, document, request
         self._waiting: dict[Box, Tile] = {}
         self._due = time.monotonic() + _GATHERING_SECONDS
+        self.frames: list[shapely.Geometry] = []
+        """Of the final tiles that are stored."""
+        self.found = False
         self._lock, self._flushing = threading.Lock(), threading.RLock()
 
     def add(self, tile: Tile) -> None:
@@ -67,27 +70,30 @@ class _Storing:
             if tiles:
                 self._document.propose(tiles, model=self._model.label, classes=self._model.card.tissue_classes)
             for tile in tiles:
+                if tile.final:
+                    self.frames.append(tile.frame)
+                    self.found |= bool(tile.outlines)
                 self._request.on_tile(tile)
 
 
 def preannotate(
     segmenter: Segmenter, slide: Slide, document: Document, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED
-) -> list[Tile]:
-    """Replace the proposals tile by tile, as they arrive. Nothing that a person decided is touched."""
+) -> bool:
+    """Replace the proposals tile by tile, and say if there are any. Nothing that a person decided is touched."""
     slide.require_mpp()
     if not is_preannotated(segmenter, slide, document, request):
         document.remember(SEGMENTED, None)
     storing = _Storing(segmenter.model, document, request)
     try:
-        tiles = segmenter.segment(slide, replace(request, on_tile=storing.add), monitor)
+        segmenter.run(slide, replace(request, on_tile=storing.add), monitor)
     finally:
         storing.flush()
     covered = request.area_px or shapely.box(0, 0, slide.width_px, slide.height_px)
-    storing.add(Tile(tidy(covered - shapely.union_all([tile.frame for tile in tiles])), {}))
+    storing.add(Tile(tidy(covered - shapely.union_all(storing.frames)), {}))
     storing.flush()
     if request.area_px is None:
         document.remember(SEGMENTED, run_name(segmenter, slide, request))
-    return tiles
+    return storing.found
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,8 @@ def proposals_as_geojson(
     segmenter: Segmenter, slide: Slide, document: Document, min_area_um2: float, monitor: Monitor = UNWATCHED
 ) -> Proposals:
     """The model's proposals for the whole slide, which are stored too. The slide's memory keeps the result."""
-    model, request = segmenter.model, Request(min_area_um2=min_area_um2)
+    model, finals = segmenter.model, Finals()
+    request = Request(min_area_um2=min_area_um2, on_tile=finals.add)
     recipe = repr(("geojson", outlining.VERSION, model.digest, float(min_area_um2), model.card.classes))
     to_store = not document.save_error and not is_preannotated(segmenter, slide, document, request)
     with segmenter.open_memory(slide) as memory:
@@ -113,11 +120,11 @@ def proposals_as_geojson(
         if content and areas:
             segmenter.report(slide, memory, monitor)
             return Proposals(content, feature_count(content), json.loads(areas), has_gaps=False)
-        tiles = (
+        if to_store:
             preannotate(segmenter, slide, document, request, monitor)
-            if to_store
-            else segmenter.segment(slide, request, monitor)
-        )
+        else:
+            segmenter.run(slide, request, monitor)
+        tiles = finals.row_by_row()
         monitor.step("Joining the outlines")
         document.unload()
         give_back_memory()

@@ -25,16 +25,9 @@ class ProcessSegmenter(Segmenter):
         super().__init__(model, device=device)
         self._apart = Apart()
 
-    def segment(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> list[Tile]:
+    def run(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> None:
         plain = replace(request, view_px=WHOLE_SLIDE.view_px, on_tile=WHOLE_SLIDE.on_tile)
-        sent: dict[bytes, Tile] = {}
-
-        def keep(tile: Tile) -> None:
-            sent[tile.frame.wkb] = tile.packed()
-            request.on_tile(tile)
-
-        frames = self._call(partial(_segment, plain), slide, monitor, replace(request, on_tile=keep))
-        return [sent[frame] for frame in frames]
+        self._call(partial(_run, plain), slide, monitor, request)
 
     def patch_without_context(self, slide: Slide, cell: Cell, monitor: Monitor = UNWATCHED) -> Scores:
         scores: Scores = self._call(partial(_patch_without_context, cell), slide, monitor)
@@ -65,10 +58,8 @@ def _perform(work: _Work, model: ModelFile, device: str, path: Path, mpp: float,
         return work(segmenter, slide, line)
 
 
-def _segment(request: Request, segmenter: Segmenter, slide: Slide, line: Line) -> list[bytes]:
-    """Only the frames of the tiles, which have all been sent by then."""
-    tiles = segmenter.segment(slide, replace(request, view_px=lambda: line.latest, on_tile=line.send), line.monitor)
-    return [tile.frame.wkb for tile in tiles]
+def _run(request: Request, segmenter: Segmenter, slide: Slide, line: Line) -> None:
+    segmenter.run(slide, replace(request, view_px=lambda: line.latest, on_tile=line.send), line.monitor)
 
 
 def _patch_without_context(cell: Cell, segmenter: Segmenter, slide: Slide, line: Line) -> Scores:

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import shapely
 
-from vicinity_desktop.annotations.proposals import Tile
+from vicinity_desktop.annotations.proposals import Finals, Tile
 from vicinity_desktop.inference.crew import Crew
 from vicinity_desktop.inference.loading import LazyNetwork
 from vicinity_desktop.inference.outlining import Layout, Outliner
@@ -91,16 +91,23 @@ class Segmenter:
     def grid(self, slide: Slide) -> PatchGrid:
         return PatchGrid.over(slide, mpp=self.model.card.mpp, patch_size=self.model.card.design.patch_size)
 
-    @rebuilding
     def segment(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> list[Tile]:
-        """The final tiles, row by row. A cancelled run resumes where it stopped."""
-        finals: dict[Box, Tile] = {}
+        """Run, and return the final tiles, row by row."""
+        finals = Finals()
 
-        def collect(whole: Tile) -> None:
-            tile = whole if request.area_px is None else whole.within(request.area_px)
-            if tile.final:
-                finals[whole.frame.bounds] = tile.packed()
+        def collect(tile: Tile) -> None:
+            finals.add(tile)
             request.on_tile(tile)
+
+        self.run(slide, replace(request, on_tile=collect), monitor)
+        return finals.row_by_row()
+
+    @rebuilding
+    def run(self, slide: Slide, request: Request = WHOLE_SLIDE, monitor: Monitor = UNWATCHED) -> None:
+        """The tiles go to `request.on_tile`, and are not kept. A cancelled run resumes where it stopped."""
+
+        def deliver(whole: Tile) -> None:
+            request.on_tile(whole if request.area_px is None else whole.within(request.area_px))
 
         lasting = request.remember and request.use_context
         with self.open_memory(slide) if lasting else SlideMemory(None, self.model.head) as memory:
@@ -114,7 +121,7 @@ class Segmenter:
                 crew=self._crew,
                 wanted=wanted,
                 min_area_um2=request.min_area_um2,
-                on_tile=collect,
+                on_tile=deliver,
                 is_watched=request.is_watching,
             )
             ready = _view_first(outliner.claim_ready(), request.view_px(), layout)
@@ -125,7 +132,6 @@ class Segmenter:
                     lambda runner: self._infer(runner, slide, memory, layout, outliner, request, monitor), monitor
                 )
             self.report(slide, memory, monitor)
-        return [tile for box in sorted(finals, key=lambda box: box[1::-1]) if not (tile := finals[box]).frame.is_empty]
 
     def patch_without_context(self, slide: Slide, cell: Cell, monitor: Monitor = UNWATCHED) -> Scores:
         """What the network makes of one patch alone."""

@@ -81,8 +81,9 @@ def to_geojson(regions: Iterable[Region], classes: Iterable[TissueClass]) -> byt
 
 def _features(regions: Sequence[Region], colors: dict[str, Color]) -> list[_Feature]:
     shapes = np.array([region.shape for region in regions])
-    is_polygon = shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
-    for index in np.flatnonzero(~(is_polygon & are_on_whole_pixels(shapes))).tolist():
+    ready = shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON
+    ready[ready] = are_on_whole_pixels(shapes[ready])
+    for index in np.flatnonzero(~ready).tolist():
         shapes[index] = _for_qupath(regions[index])
     kept = np.flatnonzero(~shapely.is_empty(shapes)).tolist()
     if not kept:

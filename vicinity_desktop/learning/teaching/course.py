@@ -154,7 +154,7 @@ def lesson_from(
             patches = tissue.patches(grid)
             wanted = {(col, row) for col, row in wanted if patches[row, col]}
         if wanted:
-            segmenter.segment(
+            segmenter.run(
                 slide, Request(area_px=shapely.union_all([shapely.box(*grid.box_px(cell)) for cell in wanted])), monitor
             )
         return take_lesson(
