@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from vicinity_desktop.errors import DeviceError
 from vicinity_desktop.networks.card import ModelFile
 from vicinity_desktop.progress import UNWATCHED, Monitor, ignore
-from vicinity_desktop.workers import lasting_imports, reuse_memory
+from vicinity_desktop.workers import give_back_memory, lasting_imports, reuse_memory
 
 if TYPE_CHECKING:
     from vicinity_desktop.inference.devices import Device
@@ -65,6 +65,7 @@ class LazyNetwork:
         from vicinity_desktop.networks.weights import load_network
 
         self._runner = Runner(load_network(self._model), device)
+        give_back_memory()
         self.device_label = device.label
         self.on_device(device.label)
         return self._runner

@@ -37,7 +37,9 @@ class Runner:
 
     def __init__(self, plain: MAF, device: Device) -> None:
         self.device, self.design = device, plain.design
-        self.batch_size = _GPU_BATCH if device.is_gpu else _CPU_BATCH
+        # On a CPU, larger maps than ResNet-18's gain nothing from a full batch, and would need much memory.
+        is_large = plain.embed.in_features * self.design.patch_size**2 > 512 * 256**2
+        self.batch_size = _GPU_BATCH if device.is_gpu else _CPU_BATCH // 2 if is_large else _CPU_BATCH
         self._depths: list[int] = []
         self._encoder: Replay | None = None
         self._decoder: Replay | None = None
