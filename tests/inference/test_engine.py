@@ -59,7 +59,8 @@ def outlines(tiles):
     "design",
     [
         {"architecture": "unet"},
-        {"architecture": "unet", "encoder": "tu-test_convnext"},
+        {"architecture": "unet", "encoder": "tu-edgenext_xx_small"},  # it reads its convolutions' weights
+        {"architecture": "unet", "encoder": "tu-ghostnet_050"},  # its first map is taken before BatchNorm
         {"architecture": "deeplabv3", "output_stride": 8},
         {"architecture": "deeplabv3plus", "patch_size": 256},
         {"encoder": "resnet50"},

@@ -7,12 +7,13 @@ import torch
 from segmentation_models_pytorch.decoders.deeplabv3.decoder import ASPPPooling, DeepLabV3PlusDecoder, SeparableConv2d
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoderBlock
 from segmentation_models_pytorch.encoders.resnet import ResNetEncoder
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from vicinity_desktop.inference import layers, winograd
 from vicinity_desktop.inference.devices import Device
+from vicinity_desktop.inference.observing import observe
 from vicinity_desktop.inference.packing import pack_convolutions
 from vicinity_desktop.networks.maf import MAF
 
@@ -23,7 +24,7 @@ _NARROWEST_BESIDE_BFLOAT16 = 256  # from here on the transforms take under a fif
 def fast_copy(plain: MAF, device: Device) -> MAF:
     """Folded, channels-last and in the device's arithmetic. Embedding and attention are cheap, and keep float32."""
     network = copy.deepcopy(plain).eval().requires_grad_(False)
-    pairs, input_sides = _observe(network)
+    pairs, input_sides = observe(network)
     for name, side in input_sides.items():
         _drop_taps_in_padding(network.get_submodule(name), side)
     for conv, norm in pairs:
@@ -39,12 +40,14 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
             module.inplace = module.inplace or name.startswith("decoder.")
     sides = {module: input_sides.get(name, 1) for name, module in network.named_modules()}
     _fold_doublings(network, input_sides)
-    if (
-        isinstance(decoder := network.decoder, DeepLabV3PlusDecoder)
-        and decoder.up.scale_factor == 4
-        and not device.is_gpu
-    ):
-        network.decoder = layers.Refining(decoder)
+    if isinstance(network.decoder, DeepLabV3PlusDecoder) and network.design.output_stride == 16 and not device.is_gpu:
+        network.decoder = layers.Refining(network.decoder)
+    _convert(network, device, sides)
+    return network
+
+
+def _convert(network: MAF, device: Device, sides: dict[nn.Module, int]) -> None:
+    """To the device, its arithmetic and its best kernels. `sides` are those of the convolutions' inputs."""
     in_float32 = {
         name: winograd.FixedWinograd(conv)
         for name, conv in network.named_modules()
@@ -56,31 +59,10 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
     for name, module in in_float32.items():
         network.set_submodule(name, module)
     _fuse_rectifiers(network)
-    pack_convolutions(network, device)
-    return network
-
-
-def _observe(network: MAF) -> tuple[list[tuple[str, str]], dict[str, int]]:
-    """Run one patch, to see which BatchNorm directly follows which convolution, and each convolution's input size."""
-    pairs, input_sides = [], {}
-    latest: list[tuple[str, Tensor]] = []
-    names = {module: name for name, module in network.named_modules()}
-
-    def note(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if isinstance(module, nn.Conv2d):
-            input_sides[names[module]] = inputs[0].shape[-1]
-            latest[:] = [(names[module], output)]
-        elif latest and latest[0][1] is inputs[0]:
-            pairs.append((latest[0][0], names[module]))
-
-    # Subclasses do more than their base, and are left alone.
-    hooks = [module.register_forward_hook(note) for module in names if type(module) in (nn.Conv2d, nn.BatchNorm2d)]
-    size = network.design.patch_size
-    features, pooled = network.encode(network.normalise(torch.zeros(1, size, size, 3, dtype=torch.uint8)))
-    network.decode(features, network.embed(pooled))
-    for hook in hooks:
-        hook.remove()
-    return pairs, input_sides
+    # Some other encoders read their convolutions' attributes.
+    known = [network.encoder] if isinstance(network.encoder, ResNetEncoder) else in_float32.values()
+    for part in (*known, network.fusion, network.decoder):
+        pack_convolutions(part, device)
 
 
 def _drop_taps_in_padding(conv: nn.Module, input_side: int) -> None:
@@ -125,8 +107,9 @@ def _narrowest_winograd(device: Device) -> float:
 def _fuse_rectifiers(network: MAF) -> None:
     if isinstance(encoder := network.encoder, ResNetEncoder):
         encoder.conv1, encoder.relu = layers.Rectified(encoder.conv1), nn.Identity()
-    for name, module in list(network.named_modules()):
-        if type(module) in (BasicBlock, Bottleneck):
-            network.set_submodule(name, layers.Residual(module))
-        elif isinstance(module, nn.Sequential) and list(map(type, module))[:3] == [nn.Conv2d, nn.Identity, nn.ReLU]:
+        for name, module in list(encoder.named_modules()):
+            if type(module) in (BasicBlock, Bottleneck):
+                encoder.set_submodule(name, layers.Residual(module))
+    for module in list(network.decoder.modules()):
+        if isinstance(module, nn.Sequential) and list(map(type, module))[:3] == [nn.Conv2d, nn.Identity, nn.ReLU]:
             module[0], module[2] = layers.Rectified(module[0]), nn.Identity()

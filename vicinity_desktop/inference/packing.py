@@ -37,7 +37,7 @@ def rectified(conv: nn.Module, maps: Tensor, shortcut: Tensor | None = None) -> 
 
 
 def pack_convolutions(network: nn.Module, device: Device) -> None:
-    """Swap those that oneDNN can run on this device. They can no longer be trained or moved."""
+    """Swap those that oneDNN can run on this device. They can then only be called: their attributes are gone."""
     if device.is_gpu or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
         return
     if torch.ops.mkldnn._is_mkldnn_acl_supported():  # Arm's kernels do not fuse

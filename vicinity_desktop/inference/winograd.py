@@ -49,23 +49,23 @@ class WinogradConv(nn.Conv2d):
         return result if self.bias is None else result + self.bias[:, None, None]
 
 
-class FixedWinograd(nn.Module):
+class FixedWinograd(WinogradConv):
     """For inference, on maps that tile. The products are a grouped convolution, whose weights can be packed."""
 
     def __init__(self, conv: nn.Conv2d) -> None:
-        super().__init__()
-        self._step, kernels = conv.dilation[0], _transformed(conv.weight).view(-1, conv.in_channels, 1, 1)
-        self.product = nn.Conv2d(_POINTS * conv.in_channels, len(kernels), 1, groups=_POINTS, device="meta")
+        super().__init__(conv)
+        kernels = _transformed(conv.weight).view(-1, conv.in_channels, 1, 1)
+        self.product = nn.Conv2d(_POINTS * self.in_channels, len(kernels), 1, groups=_POINTS, device="meta")
         bias = torch.zeros(6, 6, conv.out_channels)
         bias[1, 1] = 0 if conv.bias is None else conv.bias  # this point counts once in every pixel of a tile
         self.product.weight, self.product.bias = (nn.Parameter(each, False) for each in (kernels, bias.flatten()))
 
     def forward(self, maps: Tensor) -> Tensor:
         def multiply(tiles: Tensor) -> Tensor:
-            products: Tensor = self.product(tiles.view(1, -1, 1, _POINTS * maps.shape[1]).permute(0, 3, 1, 2))
+            products: Tensor = self.product(tiles.view(1, -1, 1, _POINTS * self.in_channels).permute(0, 3, 1, 2))
             return products.permute(0, 2, 3, 1)
 
-        return _convolve(maps.float(), self._step, multiply, "nijpq").to(maps.dtype)
+        return _convolve(maps.float(), self.dilation[0], multiply, "nijpq").to(maps.dtype)
 
 
 def can_tile(conv: nn.Conv2d, side: int) -> bool:
