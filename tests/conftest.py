@@ -11,6 +11,7 @@ from vicinity_desktop.cli.main import run
 from vicinity_desktop.networks.weights import save_model
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that share the tests
 with suppress(ImportError):  # a bare server lacks Qt's system libraries, and then skips the window's tests
     importlib.import_module("PySide6.QtWidgets")
     pytest_plugins = ["pytestqt.plugin"]
