@@ -11,14 +11,14 @@ import torch
 from tests.inference.plain import fast_logits, plain_logits, two_passes
 from tests.support import GLASS, random_network, small_card, tissue_pixels, write_slide
 from vicinity_desktop.annotations.proposals import join_tiles
-from vicinity_desktop.errors import Cancelled
+from vicinity_desktop.errors import Cancelled, ModelError
 from vicinity_desktop.inference.devices import Device, cpu
 from vicinity_desktop.inference.process import ProcessSegmenter
 from vicinity_desktop.inference.runner import Runner
 from vicinity_desktop.inference.segmentation import Request, Segmenter
 from vicinity_desktop.memory.teaching import SCORE_STEP
 from vicinity_desktop.networks.card import ModelFile
-from vicinity_desktop.networks.weights import load_network
+from vicinity_desktop.networks.weights import load_network, save_model
 from vicinity_desktop.progress import Monitor
 from vicinity_desktop.slides.grid import PatchGrid
 from vicinity_desktop.slides.sample import sample_slide
@@ -91,6 +91,14 @@ def test_a_patchs_result_does_not_depend_on_the_batches_before_it():
     with runner.working():
         before, _, after = (runner.encode(patches[:count]).embeddings for count in (1, 4, 1))
     np.testing.assert_array_equal(before, after)
+
+
+def test_a_model_with_a_weight_that_is_no_number_is_refused(tmp_path, tiny_model, slide):
+    network = load_network(tiny_model)
+    next(network.encoder.parameters()).data.view(-1)[0] = torch.nan
+    broken = save_model(network, tiny_model.card, tmp_path / "broken.safetensors")
+    with pytest.raises(ModelError, match=r"broken\.safetensors: some of its weights are not numbers"):
+        Segmenter(broken).segment(slide)
 
 
 def test_16_bits_keep_the_starter_models_labels():

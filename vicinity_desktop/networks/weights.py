@@ -41,4 +41,7 @@ def load_network(model: ModelFile) -> MAF:
         raise ModelError(
             f"{model.path}: its weights do not fit the network it describes. Copy it again, or train it again."
         ) from error
+    # A fused ReLU can turn NaN into zero, so the results might not show it.
+    if not all(each.sum().isfinite() for each in network.state_dict().values()):
+        raise ModelError(f"{model.path}: some of its weights are not numbers. Copy it again, or train it again.")
     return network.eval()
