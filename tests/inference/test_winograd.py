@@ -29,4 +29,12 @@ def test_the_packed_form_matches_for_batches_of_any_size_in_any_order(side, dila
     maps = torch.randn(5, 64, side, side)
     for count in (1, 5, 2):
         torch.testing.assert_close(fixed(maps[:count]), direct(maps[:count]), rtol=0, atol=2e-4)
-    assert fixed(maps.bfloat16()).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+@torch.no_grad()
+def test_bfloat16_stays_close(dilation):
+    torch.manual_seed(0)
+    direct, maps = nn.Conv2d(64, 48, 3, padding=dilation, dilation=dilation), torch.rand(2, 64, 16, 16)
+    expected, actual = direct(maps), FixedWinograd(direct).bfloat16()(maps.bfloat16())
+    assert (actual - expected).std() < 0.015 * expected.std()

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import torch
 from segmentation_models_pytorch.decoders.deeplabv3.decoder import ASPPPooling, DeepLabV3PlusDecoder, SeparableConv2d
@@ -15,9 +16,10 @@ from vicinity_desktop.inference import layers, winograd
 from vicinity_desktop.inference.devices import Device
 from vicinity_desktop.inference.observing import observe
 from vicinity_desktop.inference.packing import pack_convolutions
+from vicinity_desktop.inference.rounding import round_kernels
 from vicinity_desktop.networks.maf import MAF
 
-_NARROWEST_BESIDE_BFLOAT16 = 256  # from here on the transforms take under a fifth of the time
+_NARROWEST_IN_BFLOAT16 = 256  # narrower layers come earlier, where larger rounding errors change labels
 
 
 @torch.no_grad()
@@ -40,6 +42,8 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
             module.inplace = module.inplace or name.startswith("decoder.")
     sides = {module: input_sides.get(name, 1) for name, module in network.named_modules()}
     _fold_doublings(network, input_sides)
+    if isinstance(network.encoder, ResNetEncoder) and not device.is_gpu:
+        network.encoder.maxpool = layers.Halving()
     if isinstance(network.decoder, DeepLabV3PlusDecoder) and network.design.output_stride == 16 and not device.is_gpu:
         network.decoder = layers.Refining(network.decoder)
     _convert(network, device, sides)
@@ -48,21 +52,29 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
 
 def _convert(network: MAF, device: Device, sides: dict[nn.Module, int]) -> None:
     """To the device, its arithmetic and its best kernels. `sides` are those of the convolutions' inputs."""
-    in_float32 = {
+    tiled = {
         name: winograd.FixedWinograd(conv)
         for name, conv in network.named_modules()
         if winograd.gains(conv, _narrowest_winograd(device)) and winograd.can_tile(conv, sides.get(conv, 1))
     }
-    network.to(device.target)
-    for part in (network.encoder, network.fusion, network.decoder, network.head):
-        part.to(dtype=device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    for name, module in in_float32.items():
+    for name, module in tiled.items():
         network.set_submodule(name, module)
     _fuse_rectifiers(network)
+    parts = [network.encoder, network.fusion, network.decoder]
+    if device.dtype == torch.bfloat16 and network.design.architecture != "unet":
+        network.head = layers.InFloat32(network.head)  # or close logits would tie; U-Net's are averaged afterwards
+        pack_convolutions(network.head, replace(device, dtype=torch.float32))
+    else:
+        parts.append(network.head)
+    for part in parts:
+        round_kernels(part, device.dtype)
     # Some other encoders read their convolutions' attributes.
-    known = [network.encoder] if isinstance(network.encoder, ResNetEncoder) else in_float32.values()
+    known = [network.encoder] if isinstance(network.encoder, ResNetEncoder) else tiled.values()
     for part in (*known, network.fusion, network.decoder):
         pack_convolutions(part, device)
+    for part in parts:
+        part.to(dtype=device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(device.target)
 
 
 def _drop_taps_in_padding(conv: nn.Module, input_side: int) -> None:
@@ -98,10 +110,10 @@ def _fold_fusion(network: MAF) -> None:
 
 
 def _narrowest_winograd(device: Device) -> float:
-    """Without matrix units, bfloat16 at best halves the time of a product. Winograd's method quarters their number."""
+    """Matrix units multiply so fast that the transforms would take longer than they save."""
     if device.is_gpu or (device.dtype != torch.float32 and torch.cpu._is_amx_tile_supported()):
         return math.inf
-    return winograd.NARROWEST if device.dtype == torch.float32 else _NARROWEST_BESIDE_BFLOAT16
+    return winograd.NARROWEST if device.dtype == torch.float32 else _NARROWEST_IN_BFLOAT16
 
 
 def _fuse_rectifiers(network: MAF) -> None:

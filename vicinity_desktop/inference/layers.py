@@ -35,6 +35,29 @@ class Residual(nn.Module):
         return rectified(self.last, self.first(maps), self.shortcut(maps))
 
 
+class Halving(nn.Module):
+    """ResNet's 3×3 max pooling of a rectified map. Such floats rank as their bits do, and integers compare faster."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        bits = maps.view(torch.int16 if maps.element_size() == 2 else torch.int32)
+        for axis in (2, 3):
+            lines = bits.movedim(axis, 0)
+            even, odd = lines[::2], lines[1::2]
+            largest = torch.maximum(even, odd)
+            largest[1:].clamp_(min=odd[:-1])
+            bits = largest.movedim(0, axis)
+        return bits.view(maps.dtype)
+
+
+class InFloat32(nn.Module):
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.cat([self.layer(each.float()) for each in torch.split(maps, 1)])  # one fits in the cache
+
+
 class Pooling(nn.Module):
     """Upsampling one pixel is repeating it."""
 
@@ -105,9 +128,10 @@ class Refining(nn.Module):
         depthwise, pointwise = decoder.block2[0]
         own = pointwise.out_channels
         taps = torch.einsum("oc,cpq->pqoc", pointwise.weight[:, :own, 0, 0], depthwise.weight[:own, 0])
-        self.of_taps = _conv(taps.reshape(-1, own, 1, 1))
+        bias = functional.pad(pointwise.bias, (4 * own, 4 * own))  # the middle tap counts once in every pixel
+        self.of_taps = _conv(taps.reshape(-1, own, 1, 1), nn.Parameter(bias, requires_grad=False))
         self.of_skip = _conv(depthwise.weight[own:], groups=depthwise.groups - own)
-        self.last = _conv(pointwise.weight[:, own:], pointwise.bias)
+        self.last = _conv(pointwise.weight[:, own:])
 
     def forward(self, features: list[Tensor]) -> Tensor:
         taps, skip = self.of_taps(self.aspp(features[-1])), self.of_skip(self.block1(features[2]))

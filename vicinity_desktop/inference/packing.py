@@ -7,12 +7,17 @@ from vicinity_desktop.inference.devices import Device
 
 
 class _Packed(nn.Module):
-    """The best layout depends on the input and on the thread's cores, so it is made on meeting the largest input."""
+    """The best layout depends on the input and on the thread's cores, so it is made on meeting the largest input.
 
-    def __init__(self, conv: nn.Conv2d) -> None:
+    The bias keeps float32. Its rounding would shift a whole map.
+    """
+
+    def __init__(self, conv: nn.Conv2d, dtype: torch.dtype) -> None:
         super().__init__()
         self._form = conv.padding, conv.stride, conv.dilation, conv.groups
-        self._bias, self._layout = conv.bias, (0, conv.weight.detach())
+        self._bias = None if conv.bias is None else conv.bias.detach()
+        self.can_add = conv.bias is None or conv.bias.dtype == dtype  # torch checks the bias's type only with a sum
+        self._layout = 0, conv.weight.detach().to(dtype, memory_format=torch.channels_last)
 
     def forward(self, maps: Tensor, shortcut: Tensor | None = None, *, then: str = "none") -> Tensor:
         size, weight = self._layout
@@ -30,7 +35,7 @@ class _Packed(nn.Module):
 
 def rectified(conv: nn.Module, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
     """The ReLU of a convolution's result plus the shortcut, which it may overwrite."""
-    if isinstance(conv, _Packed):
+    if isinstance(conv, _Packed) and (shortcut is None or conv.can_add):
         return conv.forward(maps, shortcut, then="relu")
     result: Tensor = conv(maps)
     return (result if shortcut is None else result.add_(shortcut)).relu_()
@@ -42,8 +47,8 @@ def pack_convolutions(network: nn.Module, device: Device) -> None:
         return
     if torch.ops.mkldnn._is_mkldnn_acl_supported():  # Arm's kernels do not fuse
         return
-    types = [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
+    if device.dtype != torch.float32 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return
     for name, conv in list(network.named_modules()):
-        is_plain = type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
-        if is_plain and conv.weight.dtype in types:
-            network.set_submodule(name, _Packed(conv))
+        if type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
+            network.set_submodule(name, _Packed(conv, device.dtype))

@@ -1,6 +1,7 @@
 """Wide 3×3 convolutions with a quarter of the multiplications: Winograd's F(4×4, 3×3) (Lavin and Gray 2016).
 
-They are for a CPU, and work in float32. In 16 bits their transforms would lose too many digits.
+They are for a CPU. The polynomials are taken at 0, ±1/2, ±3/2 and infinity, where rounding errors grow half as much as
+at the usual points, and bfloat16 holds the input's transform exactly.
 """
 
 from collections.abc import Callable
@@ -15,18 +16,17 @@ from vicinity_desktop.inference.mixing import Mixing
 NARROWEST = 40
 """The fewest channels at which they beat the direct convolution in float32."""
 _POINTS, _TILES_A_CHANNEL = 36, 2
-_OF_INPUT = torch.tensor(
-    [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1.0],
-    ]
-)
-_OF_KERNEL = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24.0]]) / 24
-_OF_OUTPUT = torch.tensor([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1.0]])
+_PLACES = torch.tensor([0, 0.5, -0.5, 1.5, -1.5], dtype=torch.float64)
+
+
+def _powers(count: int) -> Tensor:
+    """From a polynomial's coefficients to its values. At infinity that is the last coefficient."""
+    return torch.cat([torch.vander(_PLACES, count, increasing=True), torch.eye(count)[-1:]])
+
+
+_SCALES = torch.tensor([9 / 16, -1, -1, 9, 9, 1])[:, None]
+_OF_INPUT = (torch.linalg.inv(_powers(6)).T * _SCALES).round(decimals=6).float()
+_OF_KERNEL, _OF_OUTPUT = (_powers(3) / _SCALES).float(), _powers(4).T.float()
 
 
 class WinogradConv(nn.Conv2d):
@@ -56,16 +56,16 @@ class FixedWinograd(WinogradConv):
         super().__init__(conv)
         kernels = _transformed(conv.weight).view(-1, conv.in_channels, 1, 1)
         self.product = nn.Conv2d(_POINTS * self.in_channels, len(kernels), 1, groups=_POINTS, device="meta")
-        bias = torch.zeros(6, 6, conv.out_channels)
-        bias[1, 1] = 0 if conv.bias is None else conv.bias  # this point counts once in every pixel of a tile
-        self.product.weight, self.product.bias = (nn.Parameter(each, False) for each in (kernels, bias.flatten()))
+        even = torch.linalg.pinv(_OF_OUTPUT).sum(dim=1)  # products that give one in every pixel of a tile
+        bias = torch.kron(torch.kron(even, even), torch.zeros(conv.out_channels) if conv.bias is None else conv.bias)
+        self.product.weight, self.product.bias = (nn.Parameter(each, False) for each in (kernels, bias))
 
     def forward(self, maps: Tensor) -> Tensor:
         def multiply(tiles: Tensor) -> Tensor:
             products: Tensor = self.product(tiles.view(1, -1, 1, _POINTS * self.in_channels).permute(0, 3, 1, 2))
             return products.permute(0, 2, 3, 1)
 
-        return _convolve(maps.float(), self.dilation[0], multiply, "nijpq").to(maps.dtype)
+        return _convolve(maps, self.dilation[0], multiply, "nijpq")
 
 
 def can_tile(conv: nn.Conv2d, side: int) -> bool:

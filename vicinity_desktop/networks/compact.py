@@ -32,11 +32,16 @@ def _projected(maps: Tensor, count: int, side: int) -> Tensor:
     return small if small.shape[-1] == side else functional.interpolate(small, side, mode="bilinear")
 
 
+def _shrunk(images: Tensor) -> Tensor:
+    """Average pooling, which is slow on three channels unless whole rows are added first."""
+    rows = torch.unflatten(images.permute(0, 2, 3, 1), 1, (-1, FINE_STRIDE)).mean(dim=2)
+    return functional.avg_pool2d(rows.permute(0, 3, 1, 2), (1, FINE_STRIDE))
+
+
 def early_features(images: Tensor, maps: Features) -> Features:
     """What must be taken while the encoder's maps are at hand. `images` is in float32."""
     fine, coarse = images.shape[-1] // FINE_STRIDE, images.shape[-1] // COARSE_STRIDE
-    planes = images.contiguous()
-    mean, mean_square = (functional.avg_pool2d(each, FINE_STRIDE) for each in (planes, planes * planes))
+    mean, mean_square = _shrunk(images), _shrunk(images * images)
     colour = torch.cat([mean, (mean_square - mean * mean).clamp_(min=0).sqrt_()], dim=1).to(maps[4].dtype)
     parts = [_projected(maps[depth], count, fine) for depth, count in enumerate(FINE_PARTS[1:], start=1)]
     return {_FINE: torch.cat([colour, *parts], dim=1), _COARSE: _projected(maps[4], COARSE_PARTS[0], coarse)}
@@ -45,7 +50,9 @@ def early_features(images: Tensor, maps: Features) -> Features:
 def summaries(pixels: Tensor, maps: Features) -> Tensor:
     """B × channels: the mean colour and the average of every map, which describe a tile as a whole."""
     colour = pixels[:, ::4, ::4].mean(dim=(1, 2), dtype=torch.float32)
-    return torch.cat([colour, *(each.mean(dim=(2, 3), dtype=torch.float32) for each in maps.values())], dim=1)
+    # A CPU would first copy each whole map to float32.
+    small = [functional.avg_pool2d(each, math.gcd(4, each.shape[3])) for each in maps.values() if each.shape[1]]
+    return torch.cat([colour, *(each.mean(dim=(2, 3), dtype=torch.float32) for each in small)], dim=1)
 
 
 def packed(features: Features, fused: Tensor) -> Tensor:
