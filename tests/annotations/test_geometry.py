@@ -34,6 +34,7 @@ def test_traced_classes_tile_the_frame(seed, size, step):
     field = field_of(seed, size)
     shapes = trace(best_labels(field), field, np.arange(60.0) * step, np.arange(50.0) * step, tolerance=0.1 * step)
     assert shapely.is_valid(shapes).all()
+    assert not (shapely.get_coordinates(shapes) % 1).any()
     assert shapely.area(shapes).sum() == pytest.approx(shapely.union_all(shapes).area) == 59 * 49 * step**2
 
 

@@ -28,7 +28,7 @@ def absorb_specks(
         areas, sizes, owners = _connected_areas(labels)
         is_speck = sizes < smallest
         is_speck[areas[cut]] = False
-        rows, cols = np.nonzero(is_speck[areas])
+        rows, cols = np.divmod(np.flatnonzero(is_speck.take(areas)), areas.shape[1])
         speck = areas[rows, cols]
         # Specks among specks join the larger, so that a cluster of them can add up to an area worth keeping.
         rank = np.where(is_speck, sizes + np.arange(len(sizes)) / len(sizes), np.inf)
@@ -51,9 +51,10 @@ def _connected_areas(labels: NDArray[np.uint8]) -> tuple[NDArray[Any], NDArray[A
     """Each sample's area number, and each area's size and label."""
     areas = np.zeros(labels.shape, np.int32)
     owners: list[int] = []
-    for label in np.flatnonzero(np.bincount(labels.ravel())):
-        inside = labels == label
+    for label in range(int(labels.max()) + 1):
+        if not (inside := labels == label).any():
+            continue
         count, numbers = cv2.connectedComponents(inside.view(np.uint8), connectivity=4)
         np.add(numbers, len(owners) - 1, out=areas, where=inside)
-        owners += [int(label)] * (count - 1)
+        owners += [label] * (count - 1)
     return areas, np.bincount(areas.ravel()), np.array(owners)

@@ -35,11 +35,19 @@ def trace(
     faces = np.array([frame])
     if not borders.is_empty:
         borders = shapely.simplify(borders, tolerance, preserve_topology=False)
-        noded = shapely.union(borders, frame.exterior, grid_size=1)
-        faces = shapely.get_parts(shapely.set_precision(shapely.polygonize([noded]), 0))
+        faces = shapely.get_parts(shapely.polygonize([_noded(borders, frame.exterior)]))
     owners = _labels_of(faces, labels, xs, ys)
     _absorb_crumbs(faces, owners, (shapely.area(faces) < smallest) & ~shapely.intersects(faces, seams))
     return [shapely.coverage_union_all(faces[owners == label]) for label in range(len(field))]
+
+
+def _noded(borders: shapely.Geometry, rim: shapely.Geometry) -> shapely.Geometry:
+    """Lines on whole pixels that meet only at their ends. Snapping is slow, and needed only if rounded ones cross."""
+    rounded = shapely.transform(borders, lambda points: np.floor(points + 0.5))
+    noded = shapely.union(rounded, rim)
+    if (shapely.get_coordinates(noded) % 1).any():
+        return shapely.set_precision(shapely.union(rounded, rim, grid_size=1), 0)
+    return noded
 
 
 def _absorb_crumbs(faces: NDArray[np.object_], owners: NDArray[np.intp], is_crumb: NDArray[np.bool_]) -> None:
@@ -53,7 +61,7 @@ def _absorb_crumbs(faces: NDArray[np.object_], owners: NDArray[np.intp], is_crum
 
 def _crossings(labels: Labels, field: NDArray[np.float32], xs: Axis, ys: Axis) -> tuple[NDArray[np.intp], Axis]:
     """Where a border passes between a sample and the next in its row: the samples' row and column, and x and y."""
-    rows, cols = np.nonzero(labels[:, 1:] != labels[:, :-1])
+    rows, cols = np.divmod(np.flatnonzero(labels[:, 1:] != labels[:, :-1]), labels.shape[1] - 1)
     here, there = labels[rows, cols], labels[rows, cols + 1]
     lead = np.maximum(field[here, rows, cols] - field[there, rows, cols], 1e-4)
     lag = np.maximum(field[there, rows, cols + 1] - field[here, rows, cols + 1], 1e-4)
