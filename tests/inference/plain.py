@@ -52,7 +52,9 @@ def two_passes(network, cells, read, batch_size=8):
 
 
 def plain_logits(network, patches):
-    return torch.stack([logits for _, logits, _ in two_passes(network, list(patches), patches.get)])
+    """U-Net's are averaged to a stride of 4."""
+    logits = torch.stack([logits for _, logits, _ in two_passes(network, list(patches), patches.get)])
+    return functional.avg_pool2d(logits, 4) if network.design.architecture == "unet" else logits
 
 
 def fast_logits(network, device, patches):

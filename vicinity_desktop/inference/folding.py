@@ -17,6 +17,7 @@ from vicinity_desktop.inference.devices import Device
 from vicinity_desktop.inference.observing import observe
 from vicinity_desktop.inference.packing import pack_convolutions
 from vicinity_desktop.inference.rounding import round_kernels
+from vicinity_desktop.inference.stitching import SAMPLE_STEP
 from vicinity_desktop.networks.maf import MAF
 
 _NARROWEST_IN_BFLOAT16 = 256  # narrower layers come earlier, where larger rounding errors change labels
@@ -46,6 +47,9 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
         network.encoder.maxpool = layers.Halving()
     if isinstance(network.decoder, DeepLabV3PlusDecoder) and network.design.output_stride == 16 and not device.is_gpu:
         network.decoder = layers.Refining(network.decoder)
+    if network.design.architecture == "unet":
+        assert isinstance(network.head, nn.Conv2d)
+        network.head = layers.averaging(network.head, SAMPLE_STEP)
     _convert(network, device, sides)
     return network
 
@@ -61,11 +65,11 @@ def _convert(network: MAF, device: Device, sides: dict[nn.Module, int]) -> None:
         network.set_submodule(name, module)
     _fuse_rectifiers(network)
     parts = [network.encoder, network.fusion, network.decoder]
-    if device.dtype == torch.bfloat16 and network.design.architecture != "unet":
-        network.head = layers.InFloat32(network.head)  # or close logits would tie; U-Net's are averaged afterwards
-        pack_convolutions(network.head, replace(device, dtype=torch.float32))
-    else:
+    if device.is_gpu:
         parts.append(network.head)
+    else:
+        network.head = layers.InFloat32(network.head)  # in bfloat16, close logits would tie
+        pack_convolutions(network.head, replace(device, dtype=torch.float32))
     for part in parts:
         round_kernels(part, device.dtype)
     # Some other encoders read their convolutions' attributes.

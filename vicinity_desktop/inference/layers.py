@@ -129,7 +129,7 @@ class Refining(nn.Module):
         own = pointwise.out_channels
         taps = torch.einsum("oc,cpq->pqoc", pointwise.weight[:, :own, 0, 0], depthwise.weight[:own, 0])
         bias = functional.pad(pointwise.bias, (4 * own, 4 * own))  # the middle tap counts once in every pixel
-        self.of_taps = _conv(taps.reshape(-1, own, 1, 1), nn.Parameter(bias, requires_grad=False))
+        self.of_taps = _conv(taps.reshape(-1, own, 1, 1), bias)
         self.of_skip = _conv(depthwise.weight[own:], groups=depthwise.groups - own)
         self.last = _conv(pointwise.weight[:, own:])
 
@@ -152,8 +152,17 @@ def _shifted_upsampling(count: int, small: int, large: int) -> tuple[Mixing, Mix
     )
 
 
-def _conv(weight: Tensor, bias: nn.Parameter | None = None, *, groups: int = 1) -> nn.Conv2d:
+def averaging(head: nn.Conv2d, step: int) -> nn.Conv2d:
+    """The convolution that gives the averages of another's result over squares of `step` pixels."""
+    kernels = functional.avg_pool2d(functional.pad(head.weight, [step - 1] * 4), step, stride=1)
+    conv = _conv(kernels, head.bias)
+    conv.stride, conv.padding = (step, step), head.padding
+    return conv
+
+
+def _conv(weight: Tensor, bias: Tensor | None = None, *, groups: int = 1) -> nn.Conv2d:
     outputs, inputs, size, _ = weight.shape
     conv = nn.Conv2d(inputs * groups, outputs, size, padding=size // 2, groups=groups, device="meta")
-    conv.weight, conv.bias = nn.Parameter(weight.clone(), requires_grad=False), bias
+    conv.weight = nn.Parameter(weight.clone(), requires_grad=False)
+    conv.bias = None if bias is None else nn.Parameter(bias, requires_grad=False)
     return conv

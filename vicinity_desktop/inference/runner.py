@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from vicinity_desktop.errors import DeviceError
 from vicinity_desktop.inference.devices import Device, first_line
@@ -21,7 +20,6 @@ from vicinity_desktop.networks.maf import DEEPEST, MAF, Features
 from vicinity_desktop.slides.source import Pixels
 
 _CPU_BATCH, _GPU_BATCH = 4, 16
-_FINEST_STRIDE = 4
 
 
 class Encoded(NamedTuple):
@@ -107,9 +105,10 @@ class Runner:
     def _run_encoder(self, pixels: Tensor) -> list[Tensor]:
         images = self._network.normalise(pixels)
         maps, pooled = self._network.encode(images.to(self.device.dtype))
-        features = {depth: maps[depth] for depth in self._network.depths_read} | compact.early_features(images, maps)
+        small = compact.reduced(maps, self.design.patch_size)
+        features = {depth: maps[depth] for depth in self._network.depths_read} | compact.early_features(images, small)
         self._depths = list(features)
-        return [pooled, compact.summaries(pixels, maps), *features.values()]
+        return [pooled, compact.summaries(pixels, small), *features.values()]
 
     def _run_decoder(self, context: Tensor, *features: Tensor) -> list[Tensor]:
         maps = dict(zip(self._depths, features, strict=True))
@@ -138,7 +137,7 @@ class Runner:
         return self._network.attention.forward(own.queries, keys, values, self._upload(neighbours))
 
     def logits(self, features: list[Features], context: Tensor) -> tuple[Tensor, Tensor]:
-        """With the features for teaching, as bytes."""
+        """At a stride of 4 or more, with the features for teaching, as bytes."""
         contexts = torch.split(context, [len(batch[DEEPEST]) for batch in features])
         logits, packed = _joined(
             result
@@ -150,8 +149,6 @@ class Runner:
     def scores(self, features: list[Features], context: Tensor) -> tuple[Scores, NDArray[np.uint8]]:
         """With the features for teaching, as bytes."""
         logits, packed = self.logits(features, context)
-        if (excess := logits.shape[-1] * _FINEST_STRIDE // self.design.patch_size) > 1:
-            logits = functional.avg_pool2d(logits, excess)
         steps = logits.contiguous().log_softmax(dim=1).div_(-SCORE_STEP).round_().clamp_(max=255)
         return steps.to(torch.uint8).cpu().numpy(), packed.cpu().numpy()
 

@@ -23,12 +23,20 @@ def _cosines(channels: int, count: int, target: torch.device, dtype: torch.dtype
     return (angles.cos() * math.sqrt(2 / channels)).to(target, dtype)
 
 
+def _at_most(maps: Tensor, side: int) -> Tensor:
+    return functional.avg_pool2d(maps, maps.shape[-1] // side) if maps.shape[-1] > side and maps.shape[1] else maps
+
+
+def reduced(maps: Features, patch_size: int) -> Features:
+    """As small as `early_features` and `summaries` allow."""
+    return {depth: _at_most(each, patch_size // FINE_STRIDE) for depth, each in maps.items()}
+
+
 def _projected(maps: Tensor, count: int, side: int) -> Tensor:
     if not maps.shape[1]:  # some encoders have no map at the first depth
         return maps.new_zeros(len(maps), count, side, side)
-    if maps.shape[-1] > side:
-        maps = functional.avg_pool2d(maps, maps.shape[-1] // side)
-    small = (maps.permute(0, 2, 3, 1) @ _cosines(maps.shape[1], count, maps.device, maps.dtype)).permute(0, 3, 1, 2)
+    points = _at_most(maps, side).permute(0, 2, 3, 1)
+    small = (points @ _cosines(maps.shape[1], count, maps.device, maps.dtype)).permute(0, 3, 1, 2)
     return small if small.shape[-1] == side else functional.interpolate(small, side, mode="bilinear")
 
 
@@ -50,9 +58,7 @@ def early_features(images: Tensor, maps: Features) -> Features:
 def summaries(pixels: Tensor, maps: Features) -> Tensor:
     """B × channels: the mean colour and the average of every map, which describe a tile as a whole."""
     colour = pixels[:, ::4, ::4].mean(dim=(1, 2), dtype=torch.float32)
-    # A CPU would first copy each whole map to float32.
-    small = [functional.avg_pool2d(each, math.gcd(4, each.shape[3])) for each in maps.values() if each.shape[1]]
-    return torch.cat([colour, *(each.mean(dim=(2, 3), dtype=torch.float32) for each in small)], dim=1)
+    return torch.cat([colour, *(each.mean(dim=(2, 3), dtype=torch.float32) for each in maps.values())], dim=1)
 
 
 def packed(features: Features, fused: Tensor) -> Tensor:
