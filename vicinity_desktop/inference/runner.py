@@ -19,7 +19,7 @@ from vicinity_desktop.networks.attention import Projections
 from vicinity_desktop.networks.maf import DEEPEST, MAF, Features
 from vicinity_desktop.slides.source import Pixels
 
-_CPU_BATCH, _GPU_BATCH = 4, 16
+_CPU_BATCHES, _GPU_BATCH = {torch.float32: 4, torch.bfloat16: 8}, 16
 
 
 class Encoded(NamedTuple):
@@ -37,7 +37,7 @@ class Runner:
         self.device, self.design = device, plain.design
         # On a CPU, larger maps than ResNet-18's gain nothing from a full batch, and would need much memory.
         is_large = plain.embed.in_features * self.design.patch_size**2 > 512 * 256**2
-        self.batch_size = _GPU_BATCH if device.is_gpu else _CPU_BATCH // 2 if is_large else _CPU_BATCH
+        self.batch_size = _GPU_BATCH if device.is_gpu else _CPU_BATCHES[device.dtype] // (2 if is_large else 1)
         self._depths: list[int] = []
         self._encoder: Replay | None = None
         self._decoder: Replay | None = None
