@@ -25,6 +25,7 @@ from vicinity_desktop.slides.sample import sample_slide
 from vicinity_desktop.slides.slide import Slide
 
 FORGET = Request(remember=False)
+BFLOAT16 = Device(torch.device("cpu"), torch.bfloat16)
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def outlines(tiles):
     return {name: shapely.normalize(shapely.MultiPolygon(list(join_tiles(tiles, name)))) for name in names}
 
 
-@pytest.mark.parametrize(
+each_design = pytest.mark.parametrize(
     "design",
     [
         {"architecture": "unet"},
@@ -67,6 +68,9 @@ def outlines(tiles):
     ],
     ids=str,
 )
+
+
+@each_design
 def test_float32_logits_match_the_plain_procedure(design):
     network = random_network(small_card(**design))
     size = network.design.patch_size
@@ -76,6 +80,18 @@ def test_float32_logits_match_the_plain_procedure(design):
     }
     plain = plain_logits(network, patches)
     torch.testing.assert_close(fast_logits(network, cpu(float32=True), patches), plain, atol=5e-3, rtol=1e-3)
+
+
+@each_design
+@pytest.mark.skipif(cpu() != BFLOAT16, reason="emulated bfloat16 is slow")
+def test_bfloat16_is_about_as_exact_as_autocast(design):
+    """A random network magnifies rounding, so no fixed bound would do."""
+    network = random_network(small_card(**design))
+    patches = {(col, 0): tissue_pixels(*[network.design.patch_size] * 2, col) for col in range(2)}
+    plain = plain_logits(network, patches)
+    with torch.autocast("cpu"):
+        usual_error = (plain_logits(network, patches) - plain).std()
+    assert (fast_logits(network, BFLOAT16, patches) - plain).std() < 1.5 * usual_error
 
 
 def test_the_network_is_the_same_without_onednn(monkeypatch):
@@ -107,7 +123,7 @@ def test_16_bits_keep_the_starter_models_labels():
         grid, cells = PatchGrid.over(slide, mpp=1, patch_size=256), [(3, 4), (6, 5), (8, 4)]
         patches = dict(zip(cells, grid.read_patches(slide, cells), strict=True))
     plain = plain_logits(network, patches)
-    narrow = fast_logits(network, Device(torch.device("cpu"), torch.bfloat16), patches)
+    narrow = fast_logits(network, BFLOAT16, patches)
     assert (narrow.argmax(dim=1) == plain.argmax(dim=1)).float().mean() >= 0.995
 
 
