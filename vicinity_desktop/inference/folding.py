@@ -20,7 +20,8 @@ from vicinity_desktop.inference.rounding import round_kernels
 from vicinity_desktop.inference.stitching import SAMPLE_STEP
 from vicinity_desktop.networks.maf import MAF
 
-_NARROWEST_IN_BFLOAT16 = 256  # narrower layers come earlier, where larger rounding errors change labels
+_NARROWEST_IN_BFLOAT16 = {"unet": 256, "deeplabv3plus": 256, "deeplabv3": 320}
+"""For Winograd's method, whose rounding errors change labels in narrower layers. Skip connections dilute them."""
 
 
 @torch.no_grad()
@@ -56,10 +57,11 @@ def fast_copy(plain: MAF, device: Device) -> MAF:
 
 def _convert(network: MAF, device: Device, sides: dict[nn.Module, int]) -> None:
     """To the device, its arithmetic and its best kernels. `sides` are those of the convolutions' inputs."""
+    narrowest = _narrowest_winograd(device, network.design.architecture)
     tiled = {
         name: winograd.FixedWinograd(conv)
         for name, conv in network.named_modules()
-        if winograd.gains(conv, _narrowest_winograd(device)) and winograd.can_tile(conv, sides.get(conv, 1))
+        if winograd.gains(conv, narrowest) and winograd.can_tile(conv, sides.get(conv, 1))
     }
     for name, module in tiled.items():
         network.set_submodule(name, module)
@@ -113,11 +115,11 @@ def _fold_fusion(network: MAF) -> None:
     fusion.of_map, fusion.norm = fuse_conv_bn_eval(fusion.of_map, norm), nn.Identity()
 
 
-def _narrowest_winograd(device: Device) -> float:
+def _narrowest_winograd(device: Device, architecture: str) -> float:
     """Matrix units multiply so fast that the transforms would take longer than they save."""
     if device.is_gpu or (device.dtype != torch.float32 and torch.cpu._is_amx_tile_supported()):
         return math.inf
-    return winograd.NARROWEST if device.dtype == torch.float32 else _NARROWEST_IN_BFLOAT16
+    return winograd.NARROWEST if device.dtype == torch.float32 else _NARROWEST_IN_BFLOAT16[architecture]
 
 
 def _fuse_rectifiers(network: MAF) -> None:
