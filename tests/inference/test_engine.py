@@ -134,7 +134,8 @@ def test_the_memory_holds_the_plain_procedures_result(segmenter, slide, model):
     with segmenter.open_memory(slide) as memory:
         for cell, logits, attention in two_passes(load_network(model), cells, patches.get):
             expected = logits.log_softmax(dim=0).clamp(min=-255 * SCORE_STEP).numpy()
-            assert np.abs(memory.scores(cell) * -SCORE_STEP - expected).max() < 0.6 * SCORE_STEP
+            assert np.abs(memory.scores(cell) * -SCORE_STEP - expected).max() < 1.1 * SCORE_STEP
+            assert np.mean(memory.scores(cell).argmin(axis=0) == expected.argmax(axis=0)) > 0.995
             np.testing.assert_allclose(memory.attention(cell), attention, atol=1e-3)
 
 

@@ -149,8 +149,15 @@ class Runner:
     def scores(self, features: list[Features], context: Tensor) -> tuple[Scores, NDArray[np.uint8]]:
         """With the features for teaching, as bytes."""
         logits, packed = self.logits(features, context)
-        steps = logits.contiguous().log_softmax(dim=1).div_(-SCORE_STEP).round_().clamp_(max=255)
-        return steps.to(torch.uint8).cpu().numpy(), packed.cpu().numpy()
+        return _in_steps(logits).cpu().numpy(), packed.cpu().numpy()
+
+
+def _in_steps(logits: Tensor) -> Tensor:
+    """The best class stays ahead. Rounded alike, close classes would tie, and the first of them would always win."""
+    exact = logits.contiguous().log_softmax(dim=1).div_(-SCORE_STEP)
+    best = exact.amin(dim=1, keepdim=True)
+    steps = torch.where(exact == best, best.floor(), exact.round().clamp_(min=best.floor() + 1))
+    return steps.clamp_(max=255).to(torch.uint8)
 
 
 def _joined(batches: Iterable[list[Tensor]]) -> list[Tensor]:
