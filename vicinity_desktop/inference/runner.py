@@ -35,8 +35,9 @@ class Runner:
 
     def __init__(self, plain: MAF, device: Device) -> None:
         self.device, self.design = device, plain.design
-        # On a CPU, larger maps than ResNet-18's gain nothing from a full batch, and would need much memory.
-        is_large = plain.embed.in_features * self.design.patch_size**2 > 512 * 256**2
+        # On a CPU, larger maps than the starter's gain nothing from a full batch, and would need much memory.
+        stride = 16 if self.design.architecture == "unet" else self.design.output_stride
+        is_large = plain.embed.in_features * (self.design.patch_size / stride) ** 2 > 512 * 16**2
         self.batch_size = _GPU_BATCH if device.is_gpu else _CPU_BATCHES[device.dtype] // (2 if is_large else 1)
         self._depths: list[int] = []
         self._encoder: Replay | None = None
