@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+import imagecodecs
 import numpy as np
 import shapely
 
@@ -15,10 +16,10 @@ from vicinity_desktop.workers import in_parallel
 
 class _Packed(Mapping[str, shapely.Geometry]):
     def __init__(self, outlines: Mapping[str, shapely.Geometry]) -> None:
-        self._wkb = {name: shape.wkb for name, shape in outlines.items()}
+        self._wkb = {name: imagecodecs.zstd_encode(shape.wkb, level=1) for name, shape in outlines.items()}
 
     def __getitem__(self, name: str) -> shapely.Geometry:
-        return shapely.from_wkb(self._wkb[name])
+        return shapely.from_wkb(imagecodecs.zstd_decode(self._wkb[name]))
 
     def __contains__(self, name: object) -> bool:
         return name in self._wkb
@@ -45,7 +46,7 @@ class Tile:
 
 
 class Finals:
-    """The final tiles of a run, kept in half the memory. Each use of an outline unpacks it."""
+    """The final tiles of a run, kept compressed. Each use of an outline unpacks it."""
 
     def __init__(self) -> None:
         self._tiles: dict[tuple[float, ...], Tile] = {}

@@ -20,7 +20,7 @@ from vicinity_desktop.annotations.regions import Identity, Region, State, derive
 from vicinity_desktop.annotations.shapes import are_on_whole_pixels, on_whole_pixels, portions
 from vicinity_desktop.files import write_atomically
 from vicinity_desktop.slides.source import Color
-from vicinity_desktop.workers import in_parallel
+from vicinity_desktop.workers import give_back_memory, in_parallel
 
 _WITH_ARRAYS = orjson.OPT_SERIALIZE_NUMPY
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -65,6 +65,7 @@ def to_geojson(regions: Iterable[Region], classes: Iterable[TissueClass]) -> byt
     write = partial(_features, colors={tissue.name: tissue.color for tissue in classes})
     features = [each for some in in_parallel(write, portions(regions, lambda region: region.shape)) for each in some]
     features.sort(reverse=True)
+    give_back_memory()
     content, used_ids = io.BytesIO(), set()
     content.write(b'{"type":"FeatureCollection","features":[\n')
     while features:
