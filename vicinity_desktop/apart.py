@@ -15,12 +15,11 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from vicinity_desktop.errors import Cancelled, DeviceError, VicinityError
 from vicinity_desktop.progress import Monitor, ignore
 
-T = TypeVar("T")
 _POLL_SECONDS = 0.05
 
 
@@ -53,7 +52,7 @@ class Apart:
         self._busy = threading.Lock()
         self._closed = False
 
-    def call(
+    def call[T](
         self,
         function: Callable[[Line], T],
         monitor: Monitor,

@@ -42,7 +42,7 @@ class Monitor:
         self.check()
         self.progress(Progress(stage, done, total))
 
-    def muted(self) -> "Monitor":
+    def muted(self) -> Monitor:
         """The same token and notices without progress, for a small step of larger work."""
         return Monitor(notice=self.notice, cancel=self.cancel)
 

@@ -5,37 +5,32 @@ import gc
 import itertools
 import os
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _AHEAD_A_CORE = 4
 _M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+def in_parallel[T](function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     """The results in order, for calls that spend their time without the interpreter lock.
 
     Only a few items are taken ahead. What has not begun is dropped if a call fails or the caller stops asking.
     """
     remaining, cores = iter(items), usable_cores()
-    first = list(itertools.islice(remaining, _AHEAD_A_CORE * cores))
+    first = list(itertools.islice(remaining, 2))
     if len(first) < 2:
         yield from map(function, first)
         return
     pool = ThreadPoolExecutor(cores)
     try:
-        pending = deque(pool.submit(function, first.pop(0)) for _ in range(len(first)))
-        while pending:
-            pending.extend(pool.submit(function, item) for item in itertools.islice(remaining, 1))
-            yield pending.popleft().result()
+        yield from pool.map(function, itertools.chain(first, remaining), buffersize=_AHEAD_A_CORE * cores)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -178,7 +178,7 @@ def test_a_store_that_is_removed_while_open_is_written_again(document):
     ("content", "cause"),
     [
         (b'<!DOCTYPE a [<!ENTITY b "bb"><!ENTITY c "&b;&b;">]><Annotations>&c;</Annotations>', "Entities"),
-        (b"[" * 5000, "nested"),
+        (b"[" * 5000 + b"]" * 5000, "nested"),
         (gzip.compress(b" " * 200_000), "over 1 GB"),
         (b"[" + b"[1,2]," * 11_000, "million vertices"),
     ],

@@ -34,7 +34,7 @@ class TissueClass:
     color: Color
 
     @classmethod
-    def named(cls, name: str) -> "TissueClass":
+    def named(cls, name: str) -> TissueClass:
         """The class with its customary colour, or else one that follows from its name."""
         red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(name.encode()) % 360 / 360, 0.8, 0.85)
         return cls(name, _KNOWN_COLORS.get(name, (round(255 * red), round(255 * green), round(255 * blue))))

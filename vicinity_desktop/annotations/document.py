@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import shapely
 
@@ -21,7 +21,6 @@ from vicinity_desktop.errors import DamagedStoreError, StoreError
 from vicinity_desktop.slides.grid import Cell
 from vicinity_desktop.slides.slide import Slide
 
-T = TypeVar("T")
 _UNDO_STEPS = 500
 
 
@@ -135,7 +134,7 @@ class Document:
             if any(cells.keys() & step.cells.keys() for step in steps):
                 steps.clear()
 
-    def edit(self, label: str | None, change: Callable[[Draft], T]) -> T:
+    def edit[T](self, label: str | None, change: Callable[[Draft], T]) -> T:
         """Apply and store a change, all or nothing. With a label it is one step of undo."""
 
         def record(draft: Draft) -> T:
@@ -162,7 +161,7 @@ class Document:
             finally:
                 self._store.rollback()
 
-    def _apply(self, change: Callable[[Draft], T]) -> T:
+    def _apply[T](self, change: Callable[[Draft], T]) -> T:
         draft = Draft(self.content)
         result = change(draft)
         if draft.cells or draft.settings:

@@ -74,7 +74,7 @@ def _set_aside(
     rim = frame.boundary
     shapely.prepare(rim)
     at_rim = shapely.intersects(rim, polygons)
-    whole = map(_with_holes, polygons[~at_rim], list(compress(holes, ~at_rim)))
+    whole = map(_with_holes, polygons[~at_rim], list(compress(holes, ~at_rim)), strict=True)
     if not at_rim.any():
         return whole, _Open(frame, polygons[:0], [])
     holes = list(compress(holes, at_rim))

@@ -39,7 +39,7 @@ class Tile:
     outlines: Mapping[str, shapely.Geometry]
     final: bool = True
 
-    def within(self, area: shapely.Geometry) -> "Tile":
+    def within(self, area: shapely.Geometry) -> Tile:
         frame = tidy(self.frame & area)
         clipped = {name: tidy(shape & frame) for name, shape in self.outlines.items()}
         return Tile(frame, {name: shape for name, shape in clipped.items() if not shape.is_empty}, self.final)

@@ -6,13 +6,12 @@ For a large area call shapely's functions. Its methods and operators hold the in
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-T = TypeVar("T")
 NOTHING = shapely.Polygon()
 SNAP_PX = 1 / 256
 """The precision of overlays between outlines that run along each other, which would otherwise leave spikes."""
@@ -95,13 +94,12 @@ def without_straight_vertices(polygons: Any) -> NDArray[np.object_]:
     return plain
 
 
-def portions(items: Iterable[T], shape_of: Callable[[T], shapely.Geometry]) -> Iterator[list[T]]:
+def portions[T](items: Iterable[T], shape_of: Callable[[T], shapely.Geometry]) -> Iterator[list[T]]:
     """In lists that are long enough to be handled in bulk, and have few enough vertices to be copied freely."""
-    remaining = iter(items)
-    while some := list(itertools.islice(remaining, _PORTION_SHAPES)):
+    for some in itertools.batched(items, _PORTION_SHAPES, strict=False):
         vertices = shapely.get_num_coordinates([shape_of(item) for item in some]).cumsum()
         starts = np.flatnonzero(np.diff(vertices // _PORTION_VERTICES, prepend=-1))
-        yield from (some[start:stop] for start, stop in itertools.pairwise([*starts, len(some)]))
+        yield from (list(some[start:stop]) for start, stop in itertools.pairwise([*starts, len(some)]))
 
 
 def _has_fractions(shapes: Any) -> NDArray[np.bool_]:

@@ -43,7 +43,9 @@ def print_json(value: dict[str, Any]) -> None:
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """A table with its first column to the left and the others to the right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)]) for name, *cells in rows
+    )
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -21,7 +21,6 @@ from vicinity_desktop.learning.survey import Survey
 from vicinity_desktop.learning.teaching.course import Course, lesson_from
 from vicinity_desktop.networks.card import STARTER, Architecture, ModelFile, Position
 
-T = TypeVar("T")
 Data = Annotated[
     Path,
     typer.Argument(help="A folder of annotated slides, or one with index.csv and classes.csv.", show_default=False),
@@ -32,7 +31,7 @@ Stored = Annotated[
 Picture = Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the scores and the confusion matrix.")]
 
 
-def _changed(settings: T, **given: Any) -> T:
+def _changed[T](settings: T, **given: Any) -> T:
     return replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[type-var]
 
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Commands:
-    def __init__(self, window: "Window") -> None:
+    def __init__(self, window: Window) -> None:
         self._window, self._workspace = window, window.workspace
         self.actions: dict[str, QAction] = {}
         """By their first title."""

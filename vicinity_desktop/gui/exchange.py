@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from PySide6.QtCore import QBuffer, Qt
 from PySide6.QtGui import QImage
@@ -27,8 +26,6 @@ from vicinity_desktop.gui.theme import label, swatch
 from vicinity_desktop.gui.workspace import Workspace
 from vicinity_desktop.slides.formats import slide_stem
 
-T = TypeVar("T")
-
 
 class Exchange:
     """Its worker outlives the slide, so switching slides never drops an export."""
@@ -51,7 +48,7 @@ class Exchange:
             self._workspace.preferences.set("export_folder", str(path.parent))
         return path
 
-    def _write(self, session: Session, write: Callable[[Content], T], then: Callable[[T], object]) -> None:
+    def _write[T](self, session: Session, write: Callable[[Content], T], then: Callable[[T], object]) -> None:
         """With every edit made so far."""
         session.run(lambda _: self._worker.submit(partial(write, session.document.content), then))
 

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Generic, TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
 
 from vicinity_desktop.errors import Cancelled
 from vicinity_desktop.progress import ignore
 
-T = TypeVar("T")
 OnError = Callable[[Exception], None]
 
 
@@ -36,7 +34,7 @@ class Worker:
         self._pool = ThreadPoolExecutor(threads, name)
         self._stopped = False
 
-    def submit(
+    def submit[T](
         self, work: Callable[[], T], then: Callable[[T], object] = ignore, failed: OnError | None = None
     ) -> Future[None]:
         """`work` runs in the background. Then `then` gets its result, or `failed` its error, on the main thread."""
@@ -66,7 +64,7 @@ class Worker:
         self._pool.shutdown()
 
 
-class Latest(Generic[T]):
+class Latest[T]:
     """A job that is asked for more often than it can run. Only the newest request waits for the one under way."""
 
     def __init__(self, worker: Worker, then: Callable[[T], None], on_error: OnError) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import shapely
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -19,7 +19,6 @@ from vicinity_desktop.networks.card import STARTER, ModelFile
 from vicinity_desktop.progress import Monitor, Progress, ignore
 from vicinity_desktop.slides.source import Box
 
-T = TypeVar("T")
 _PREPARE_AFTER_MS = 1500
 Learn = Callable[[Course, Segmenter, Monitor], Course]
 """From what the model has been taught to what it is to be taught. It runs in the background."""
@@ -138,7 +137,7 @@ class Segmenting(QObject):
     def _warn(self, text: str) -> None:
         self._loader.post(lambda: self._workspace.warned.emit(text))
 
-    def with_network(
+    def with_network[T](
         self, work: Callable[[Segmenter], T], then: Callable[[T], object] = ignore, failed: OnError | None = None
     ) -> None:
         """Queue work for the open slide behind any run."""

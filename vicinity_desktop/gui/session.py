@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from vicinity_desktop.annotations.content import Content, Picked
 from vicinity_desktop.annotations.document import Document
@@ -14,7 +14,6 @@ from vicinity_desktop.gui.jobs import Latest, OnError, Worker
 from vicinity_desktop.progress import Monitor, ignore
 from vicinity_desktop.slides.slide import Slide
 
-T = TypeVar("T")
 Selection = tuple[Picked, ...]
 
 
@@ -55,10 +54,10 @@ class Session:
         self._workers.append(Worker(name, self._on_error, threads=threads))
         return self._workers[-1]
 
-    def latest(self, name: str, then: Callable[[T], None]) -> Latest[T]:
+    def latest[T](self, name: str, then: Callable[[T], None]) -> Latest[T]:
         return Latest(self.worker(name), then, self._on_error)
 
-    def run(self, work: Callable[[Selection], T], then: Callable[[T], object] = ignore) -> None:
+    def run[T](self, work: Callable[[Selection], T], then: Callable[[T], object] = ignore) -> None:
         """Queue work behind the edits made so far. It is given the selection as it then is."""
 
         def perform() -> tuple[T, Snapshot]:

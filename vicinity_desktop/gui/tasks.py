@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 
@@ -11,7 +11,6 @@ from vicinity_desktop.gui.jobs import OnError, Worker
 from vicinity_desktop.gui.workspace import Workspace
 from vicinity_desktop.progress import Monitor, Progress, ignore
 
-T = TypeVar("T")
 _CANCEL_SECONDS = 30  # training finishes its step and writes a checkpoint
 
 
@@ -30,7 +29,7 @@ class Task(QObject):
     def running(self) -> bool:
         return self._work is not None
 
-    def start(
+    def start[T](
         self,
         errand: Callable[[Line], T],
         then: Callable[[T], object],

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
@@ -20,7 +20,6 @@ from vicinity_desktop.gui.session import Selection, Session
 from vicinity_desktop.progress import ignore
 from vicinity_desktop.slides.slide import Slide
 
-T = TypeVar("T")
 _POLL_MS, _SLOW_MS = 1000, 400
 
 
@@ -148,7 +147,9 @@ class Workspace(QObject):
             self.session.select(lambda _, selection: [p for p in selection if p.identity.class_name not in hidden])
         self.look_changed.emit()
 
-    def edit(self, label: str, change: Callable[[Draft, Selection], T], then: Callable[[T], object] = ignore) -> None:
+    def edit[T](
+        self, label: str, change: Callable[[Draft, Selection], T], then: Callable[[T], object] = ignore
+    ) -> None:
         """One step of undo. `change` runs in the background."""
         if not (session := self.session):
             return

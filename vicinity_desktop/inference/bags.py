@@ -35,7 +35,7 @@ def bag_of(segmenter: Segmenter, slide: Slide, monitor: Monitor = UNWATCHED) -> 
         if not layout.blocks:
             raise SlideError(f"{slide.path}: no tissue was found on it. Check the slide and its resolution.")
 
-        def encode_missing(runner: "Runner") -> None:
+        def encode_missing(runner: Runner) -> None:
             read, known = segmenter.reader(slide, layout, memory), memory.encoded_cells()
             missing = [cells for cells in layout.blocks.values() if not known.issuperset(cells)]
 

@@ -46,7 +46,7 @@ class Verdict:
         return shapely.union_all(shapely.box(*edges.round().T))
 
 
-def judge(network: "Natmil", bag: Bag) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def judge(network: Natmil, bag: Bag) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The chance of each class, and each tile's share of what favours the likeliest over the next."""
     import torch
 

@@ -5,14 +5,12 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from vicinity_desktop.apart import Apart, Line
 from vicinity_desktop.errors import Cancelled, DeviceError
 from vicinity_desktop.progress import UNWATCHED
 from vicinity_desktop.workers import usable_cores
 
-T = TypeVar("T")
 _FEWEST_CORES, _MOST_HELPERS = 6, 8
 
 
@@ -38,13 +36,13 @@ class Crew:
                 self._helpers.append(Apart())
                 threading.Thread(target=start, args=self._helpers[-1:], name="hiring", daemon=True).start()
 
-    def call(self, work: Callable[[], T]) -> T:
+    def call[T](self, work: Callable[[], T]) -> T:
         """`work` must change nothing, and be picklable, as must its result."""
         with suppress(queue.Empty, Cancelled, DeviceError):  # a helper that died is not asked again
             return self._give(self._free.get_nowait(), work)
         return work()
 
-    def _give(self, helper: Apart, work: Callable[[], T]) -> T:
+    def _give[T](self, helper: Apart, work: Callable[[], T]) -> T:
         result = helper.call(partial(_perform, work), UNWATCHED)
         self._free.put(helper)
         return result
@@ -56,5 +54,5 @@ class Crew:
             self._free = queue.SimpleQueue()
 
 
-def _perform(work: Callable[[], T], _: Line) -> T:
+def _perform[T](work: Callable[[], T], _: Line) -> T:
     return work()

@@ -100,7 +100,7 @@ class Engine:
             if block in self._plan.undecoded:
                 self._shelf.put(block, features)
         elif task.step is Step.PREVIEW:
-            self._order.on_preview(block, list(map(self._memory.as_taught, *self._decode(block)[1:])))
+            self._order.on_preview(block, list(map(self._memory.as_taught, *self._decode(block)[1:], strict=True)))
         else:
             self._memory.put_results(cells, *self._decode(block))
             self._shelf.discard(block)

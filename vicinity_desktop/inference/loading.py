@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from vicinity_desktop.errors import DeviceError
 from vicinity_desktop.networks.card import ModelFile
@@ -12,8 +12,6 @@ from vicinity_desktop.workers import give_back_memory, lasting_imports, reuse_me
 if TYPE_CHECKING:
     from vicinity_desktop.inference.devices import Device
     from vicinity_desktop.inference.runner import Runner
-
-T = TypeVar("T")
 
 
 class LazyNetwork:
@@ -25,7 +23,7 @@ class LazyNetwork:
         """None until the network has been needed."""
         self.on_device: Callable[[str], None] = ignore
 
-    def load(self, monitor: Monitor = UNWATCHED) -> "Runner":
+    def load(self, monitor: Monitor = UNWATCHED) -> Runner:
         with self._loading:
             if self._runner is not None:
                 return self._runner
@@ -40,7 +38,7 @@ class LazyNetwork:
             except DeviceError as error:
                 return self._fall_back(error, monitor)
 
-    def run(self, work: Callable[["Runner"], T], monitor: Monitor) -> T:
+    def run[T](self, work: Callable[[Runner], T], monitor: Monitor) -> T:
         """If a GPU fails, `work` is called again on the CPU."""
         runner = self.load(monitor)
         try:
@@ -54,13 +52,13 @@ class LazyNetwork:
     def release(self) -> None:
         self._runner = None
 
-    def _fall_back(self, error: DeviceError, monitor: Monitor) -> "Runner":
+    def _fall_back(self, error: DeviceError, monitor: Monitor) -> Runner:
         from vicinity_desktop.inference.devices import cpu
 
         monitor.notice(f"Going on with the CPU, because the GPU failed: {error}")
         return self._move_to(cpu(float32=self.float32))
 
-    def _move_to(self, device: "Device") -> "Runner":
+    def _move_to(self, device: Device) -> Runner:
         from vicinity_desktop.inference.runner import Runner
         from vicinity_desktop.networks.weights import load_network
 

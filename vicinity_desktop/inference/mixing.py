@@ -28,7 +28,7 @@ class Mixing:
         return result
 
     @cached_property
-    def transposed(self) -> "Mixing":
+    def transposed(self) -> Mixing:
         return Mixing(f"{self._of_factors}: {self._target} -> {self._source}", *self._factors)
 
     @cached_property

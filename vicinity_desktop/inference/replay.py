@@ -24,7 +24,7 @@ class Replay:
         # The outer context restores the stream, which the inner one does not after a failed recording.
         with torch.cuda.stream(stream), torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
             self._outputs = part(*self._inputs)
-        if not all(map(torch.equal, self(*examples), expected)):
+        if not all(map(torch.equal, self(*examples), expected, strict=True)):
             raise RuntimeError("the recording gives other results")
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:

@@ -136,7 +136,7 @@ class Segmenter:
     def patch_without_context(self, slide: Slide, cell: Cell, monitor: Monitor = UNWATCHED) -> Scores:
         """What the network makes of one patch alone."""
 
-        def run(runner: "Runner") -> Scores:
+        def run(runner: Runner) -> Scores:
             with self.open_memory(slide) as memory, runner.working():
                 encoded = runner.encode(self.reader(slide, self.layout(slide, memory, monitor), memory)([cell]))
                 alone = np.full((1, runner.design.side**2), -1)
@@ -207,7 +207,7 @@ class Segmenter:
 
     def _infer(
         self,
-        runner: "Runner",
+        runner: Runner,
         slide: Slide,
         memory: SlideMemory,
         layout: Layout,

@@ -35,7 +35,7 @@ class Checkpoint:
         try:
             with safe_open(self.path, framework="pt") as file:
                 return {key: file.get_tensor(key).clone() for key in file.keys()}, json.loads(file.metadata()["facts"])  # noqa: SIM118
-        except (OSError, SafetensorError):
+        except OSError, SafetensorError:
             return None
 
 

@@ -88,7 +88,7 @@ class Sampler:
         pixels = augment.restain(_pixels(layers), rng)
         neighbours = self._thin_out(neighbours)
         defocused = (neighbours >= 0).sum() > 8 and rng.random() < _DEFOCUSED_SHARE
-        stands_for = -1 if composite or defocused else self._patches[choice]
+        stands_for = -1 if composite or defocused else int(self._patches[choice])
         return Sample(augment.defocus(pixels, rng) if defocused else pixels, layers[..., 3], neighbours, stands_for)
 
     def _choose(self) -> int:
@@ -117,7 +117,7 @@ class Sampler:
         """A view near a pixel of the chosen label, turned, scaled, and stained toward `density`."""
         rng = self._rng
         patch = self._index.patches[self._patches[choice]]
-        centre = self._index.point_with(patch, self._labels[choice], rng) + rng.integers(-size // 4, size // 4, 2)
+        centre = self._index.point_with(patch, int(self._labels[choice]), rng) + rng.integers(-size // 4, size // 4, 2)
         scale = float(np.exp(np.clip(rng.normal(0, _SCALE_SPREAD), -0.45, 0.45)))
         side = int(size / scale * (abs(np.cos(angle)) + abs(np.sin(angle)))) + 6
         window = self._index.window(patch.slide, int(centre[0]) - side // 2, int(centre[1]) - side // 2, side)

@@ -28,7 +28,7 @@ class Familiar:
     spread: NDArray[np.float32]
 
     @classmethod
-    def of(cls, summaries: NDArray[np.floating]) -> "Familiar":
+    def of(cls, summaries: NDArray[np.floating]) -> Familiar:
         looks = _looks(summaries)
         spread = looks.std(axis=0)
         spread[COLOUR:] += 0.1 * np.median(spread[COLOUR:])

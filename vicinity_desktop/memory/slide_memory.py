@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import cachetools
 import numpy as np
@@ -23,8 +23,6 @@ from vicinity_desktop.slides.slide import Slide
 from vicinity_desktop.slides.source import Box
 from vicinity_desktop.slides.tissue import Tissue
 
-P = ParamSpec("P")
-T = TypeVar("T")
 _VERSION = 2
 _RECIPES_KEPT, _TAUGHT_PATCHES_KEPT = 8, 1024
 _DEFAULT_CAP_GB = 10
@@ -228,7 +226,7 @@ class SlideMemory:
         self.close()
 
 
-def rebuilding(work: Callable[P, T]) -> Callable[P, T]:
+def rebuilding[**P, T](work: Callable[P, T]) -> Callable[P, T]:
     """For work that fills the memory: if that turns out to be damaged, the work starts again."""
 
     @functools.wraps(work)

@@ -108,12 +108,12 @@ class ModelFile:
         return f"{self.card.design.architecture}-{self.card.design.encoder}-{self.digest[:12]}"
 
     @property
-    def untaught(self) -> "ModelFile":
+    def untaught(self) -> ModelFile:
         return replace(self, card=self.network_card, digest=self.network_digest, head=None, anything_goes=False)
 
     def with_head(
         self, head: TaughtHead, classes: tuple[TissueClass, ...], background: str | None, *, anything_goes: bool
-    ) -> "ModelFile":
+    ) -> ModelFile:
         inputs = FINE + COARSE + len(self.network_card.classes) + 1
         if head.weights.shape != (len(head.contenders), inputs) or head.kept.shape != (
             len(classes),
@@ -132,7 +132,7 @@ class ModelFile:
         return shipped("models") / "starter.safetensors" if str(name) == STARTER else Path(name)
 
     @classmethod
-    def open(cls, name: Path | str = STARTER, *, as_encoder: bool = False) -> "ModelFile":
+    def open(cls, name: Path | str = STARTER, *, as_encoder: bool = False) -> ModelFile:
         """A slide classifier is refused, unless only its encoder is wanted."""
         path = cls.path_of(name)
         with opened(path) as (file, stored):

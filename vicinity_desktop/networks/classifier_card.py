@@ -45,7 +45,7 @@ class ClassifierFile:
         return f"natmil-{digest.hexdigest()[:12]}"
 
     @classmethod
-    def open(cls, name: Path | str) -> "ClassifierFile":
+    def open(cls, name: Path | str) -> ClassifierFile:
         encoder = ModelFile.open(name, as_encoder=True)
         if (part := read_part(encoder.path, CLASSIFIER)) is None:
             raise ModelError(f"{name}: this model outlines tissue. Use a file made by 'vicinity train-classifier'.")
@@ -54,6 +54,6 @@ class ClassifierFile:
             facts |= {"design": ClassifierDesign(**facts["design"]), "classes": tuple(facts["classes"])}
             return cls(encoder, ClassifierCard(**facts), weights)
 
-    def save(self, path: Path, *, overwrite: bool = False) -> "ClassifierFile":
+    def save(self, path: Path, *, overwrite: bool = False) -> ClassifierFile:
         save_with_part(self.encoder, CLASSIFIER, asdict(self.card), self.weights, path, overwrite=overwrite)
         return self.open(path)

@@ -4,14 +4,13 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from vicinity_desktop.errors import ModelError
 
-T = TypeVar("T")
 FORMAT_VERSION = 2
 TAUGHT, CLASSIFIER, FAMILIAR = PARTS = "taught", "classifier", "familiar"
 """What a file may hold beside the network. Each is a prefix of its tensors, and a key of the metadata."""
@@ -44,7 +43,7 @@ def is_of_network(key: str) -> bool:
     return key.partition(".")[0] not in PARTS
 
 
-def prefixed(prefix: str, tensors: dict[str, T]) -> dict[str, T]:
+def prefixed[T](prefix: str, tensors: dict[str, T]) -> dict[str, T]:
     return {f"{prefix}.{key}": each for key, each in tensors.items()}
 
 

@@ -30,7 +30,7 @@ class Tiles:
     @classmethod
     def of(
         cls, slides: list[tuple[NDArray[np.float16], NDArray[np.intp]]], neighbours: int, target: torch.device
-    ) -> "Tiles":
+    ) -> Tiles:
         """From each slide's features and cells."""
         rows, offsets, start = [], [], 0
         for _, cells in slides:

@@ -26,7 +26,7 @@ class PatchGrid:
     """Slide pixels to one of the model's."""
 
     @classmethod
-    def over(cls, slide: Slide, *, mpp: float, patch_size: int) -> "PatchGrid":
+    def over(cls, slide: Slide, *, mpp: float, patch_size: int) -> PatchGrid:
         downsample = mpp / slide.require_mpp()
         return cls(*slide.size_at(downsample), patch_size, downsample)
 
@@ -72,4 +72,4 @@ def read_mirrored(
     cols, rows = mirrored(np.arange(x, x + width), size[0]), mirrored(np.arange(y, y + height), size[1])
     left, top = int(cols.min()), int(rows.min())
     pixels = read(left, top, int(cols.max()) + 1 - left, int(rows.max()) + 1 - top)
-    return pixels.take(rows - top, axis=0).take(cols - left, axis=1)
+    return np.asarray(pixels.take(rows - top, axis=0).take(cols - left, axis=1))

@@ -233,5 +233,5 @@ def _srgb_transform(profile: bytes | None) -> ImageCms.ImageCmsTransform | None:
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), "RGB", "RGB")
-    except (OSError, ImageCms.PyCMSError):  # a grey or unreadable profile says nothing about RGB
+    except OSError, ImageCms.PyCMSError:  # a grey or unreadable profile says nothing about RGB
         return None

@@ -39,7 +39,7 @@ class _Details:
     pixels: dict[Cell, Pixels]
 
     @classmethod
-    def read(cls, patch: PatchAttention, maps: AttentionMaps, card: Card, slide: Slide) -> "_Details":
+    def read(cls, patch: PatchAttention, maps: AttentionMaps, card: Card, slide: Slide) -> _Details:
         cells = [patch.cell, *(cell for cell, _ in patch.most_attended(_NEIGHBOURS))]
         pixels = {cell: maps.grid.read_patches(slide, [cell])[0] for cell in cells}
         return cls(patch, maps, card, maps.memory.scores(patch.cell), pixels)

@@ -107,7 +107,7 @@ class VertexEditor(Select):
             return
         if grip := self._grip:
             before = grip.vertex if grip.is_new else vertices.preceding[grip.vertex]
-            ends = vertices.points[[before, vertices.following[grip.vertex]]].tolist()
+            ends = vertices.points[np.array([before, vertices.following[grip.vertex]])].tolist()
             paint_line(painter, self.canvas, [ends[0], grip.point, ends[1]])
         handles = camera.transform.map(QPolygonF([QPointF(x, y) for x, y in points.tolist()]))
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)

@@ -48,14 +48,14 @@ class Camera:
     def to_screen(self, point: Point) -> QPointF:
         return self.transform.map(QPointF(*point))
 
-    def fitted(self, slide: Slide) -> "Camera":
+    def fitted(self, slide: Slide) -> Camera:
         scale = 1.04 * max(slide.width_px / self.width, slide.height_px / self.height)
         return replace(self, x=slide.width_px / 2, y=slide.height_px / 2, scale=scale)
 
-    def panned(self, by: QPointF) -> "Camera":
+    def panned(self, by: QPointF) -> Camera:
         return replace(self, x=self.x - by.x() * self.scale, y=self.y - by.y() * self.scale)
 
-    def zoomed(self, factor: float, about: Point, slide: Slide) -> "Camera":
+    def zoomed(self, factor: float, about: Point, slide: Slide) -> Camera:
         """Closer by `factor`, with one point staying where it is on screen."""
         farthest = max(2 * self.fitted(slide).scale, scale_for(1, slide) or 1)
         scale = min(max(self.scale / factor, _CLOSEST_SCALE), farthest)
@@ -64,7 +64,7 @@ class Camera:
         )
         return replace(self, x=x, y=y, scale=scale)
 
-    def kept_on(self, slide: Slide) -> "Camera":
+    def kept_on(self, slide: Slide) -> Camera:
         return replace(self, x=min(max(self.x, 0), slide.width_px), y=min(max(self.y, 0), slide.height_px))
 
 

@@ -42,7 +42,7 @@ class Outlines:
     look: Look
 
     @classmethod
-    def of(cls, now: Snapshot, look: Look, pixel_ratio: float) -> "Outlines":
+    def of(cls, now: Snapshot, look: Look, pixel_ratio: float) -> Outlines:
         pieces: dict[Cell, list[object]] = {}
         for picked in now.selection:
             for cell, shape in picked.pieces.items():

@@ -31,7 +31,7 @@ class Tool:
     colors_tissue = False
     """Regions are then drawn without their fill."""
 
-    def __init__(self, canvas: "Canvas") -> None:
+    def __init__(self, canvas: Canvas) -> None:
         self.canvas, self.workspace = canvas, canvas.workspace
 
     def take_up(self) -> None:

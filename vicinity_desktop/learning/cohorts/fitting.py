@@ -41,7 +41,9 @@ def fit_classifier(
     chances = 1 / np.bincount(labels)[labels]  # each class as often as any other
     for step, chosen in enumerate(rng.choice(len(bags), (steps, _BAGS_A_STEP), p=chances / chances.sum())):
         monitor.step("Training", step, steps)
-        logits, _ = network(Tiles.of([_varied(bags[number], rng) for number in chosen], design.neighbours, target))
+        logits, _ = network(
+            Tiles.of([_varied(bags[number], rng) for number in chosen.tolist()], design.neighbours, target)
+        )
         optimiser.zero_grad()
         functional.cross_entropy(logits, torch.from_numpy(labels[chosen]).to(target), label_smoothing=0.1).backward()  # type: ignore[no-untyped-call]
         optimiser.step()

@@ -34,7 +34,7 @@ class Course:
     only_drawn: bool = False
 
     @classmethod
-    def stored_in(cls, path: Path) -> "Course":
+    def stored_in(cls, path: Path) -> Course:
         if (part := read_part(path, TAUGHT)) is None:
             return cls()
         facts, tensors = part
@@ -55,7 +55,7 @@ class Course:
         classes = [each for slide in sorted(self.lessons) for each in self.lessons[slide].classes]
         return list({folded(each.name): each for each in reversed(classes)}.values())[::-1]
 
-    def with_lesson(self, slide: str, lesson: Lesson | None) -> "Course":
+    def with_lesson(self, slide: str, lesson: Lesson | None) -> Course:
         others = {other: each for other, each in self.lessons.items() if other != slide}
         return replace(self, lessons=others | ({slide: lesson} if lesson else {}))
 
@@ -117,7 +117,7 @@ class Course:
         write_atomically(_kept_path(model), stored, overwrite=True)
 
     @classmethod
-    def kept_for(cls, model: ModelFile, monitor: Monitor = UNWATCHED) -> "Course":
+    def kept_for(cls, model: ModelFile, monitor: Monitor = UNWATCHED) -> Course:
         """What `keep` stored, or else what the model's file holds. Lessons that cannot be read are set aside."""
         if (path := _kept_path(model)).exists():
             try:

@@ -34,7 +34,7 @@ class Doubt:
     point_px: float
 
     @classmethod
-    def of(cls, memory: SlideMemory, grid: PatchGrid, card: Card, monitor: Monitor = UNWATCHED) -> "Doubt":
+    def of(cls, memory: SlideMemory, grid: PatchGrid, card: Card, monitor: Monitor = UNWATCHED) -> Doubt:
         shape = grid.shape[0] * _SIDE, grid.shape[1] * _SIDE
         labels, doubt = np.full(shape, _NONE, np.uint8), np.zeros(shape, np.uint8)
         for col, row in memory.decoded_cells():
