@@ -19,6 +19,7 @@ from typing import Any
 
 from vicinity_desktop.errors import Cancelled, DeviceError, VicinityError
 from vicinity_desktop.progress import Monitor, ignore
+from vicinity_desktop.workers import hide_triton
 
 _POLL_SECONDS = 0.05
 
@@ -177,6 +178,7 @@ def _serve(pipe: Any) -> None:
         ctypes.windll.kernel32.SetPriorityClass(this_process, below_normal_priority)
     else:
         os.nice(10)
+    hide_triton()
     server = _Server(pipe)
     threading.Thread(target=server.listen, daemon=True).start()
     server.work()

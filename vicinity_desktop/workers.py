@@ -1,5 +1,6 @@
 """Work shared among the processor's cores."""
 
+import atexit
 import ctypes
 import gc
 import itertools
@@ -47,6 +48,13 @@ def lasting_imports() -> Iterator[None]:
         if first:
             gc.freeze()
             gc.enable()
+            if sys.modules.get("triton"):  # at exit it would print a list of its objects that are still frozen
+                atexit.register(gc.unfreeze)
+
+
+def hide_triton() -> None:
+    """For Vicinity's own processes. Torch works without it, and with it may need a C compiler for GPU kernels."""
+    sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
 
 
 def reuse_memory() -> None:

@@ -61,6 +61,16 @@ def test_a_remembered_slide_is_segmented_without_torch(vicinity, tmp_path, slide
     )
 
 
+@pytest.mark.parametrize("call", ["main()", "run(sys.argv[1:])"], ids=["command", "library"])
+def test_a_run_ends_without_complaints_from_libraries(tmp_path, slide_path, model, call):
+    program = f"import sys; from vicinity_desktop.cli.main import main, run; {call}"
+    arguments = ["segment", slide_path, "-o", tmp_path, "--model", model.path]
+    errors = subprocess.run(
+        [sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=True
+    ).stderr
+    assert [line for line in errors.splitlines() if slide_path.name not in line] == []
+
+
 def test_a_bad_slide_does_not_stop_the_others(vicinity, tmp_path, slide_path, model):
     (tmp_path / "broken.svs").write_bytes(b"nothing")
     write_slide(tmp_path / "slide.tiff", tissue_pixels(70, 70))

@@ -10,6 +10,7 @@ from vicinity_desktop.cli import annotations, cohorts, learning, slides
 from vicinity_desktop.cli.console import say
 from vicinity_desktop.errors import Cancelled, VicinityError
 from vicinity_desktop.faults import explain_unexpected
+from vicinity_desktop.workers import hide_triton
 
 _COMMANDS = (
     slides.demo,
@@ -66,6 +67,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    hide_triton()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may hold letters that the terminal lacks
     sys.exit(run(sys.argv[1:]))
