@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import gc
 import itertools
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -55,6 +56,7 @@ def lasting_imports() -> Iterator[None]:
 def hide_triton() -> None:
     """For Vicinity's own processes. Torch works without it, and with it may need a C compiler for GPU kernels."""
     sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
+    logging.getLogger("torch.utils.flop_counter").disabled = True  # it would warn of the absence
 
 
 def reuse_memory() -> None:
