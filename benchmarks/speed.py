@@ -118,9 +118,10 @@ class WithoutContext(torch.nn.Module):
 
 def tiatoolbox(python: Path, path: Path, model: ModelFile) -> float:
     """Seconds, as reported from its own environment."""
-    traced, size = path.with_name("without-context.pt"), model.card.design.patch_size
+    traced, size = path.with_name("without-context.pt2"), model.card.design.patch_size
     example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
-    torch.jit.trace(WithoutContext(load_network(model)).eval(), example, check_trace=False).save(traced)
+    network, any_batch = WithoutContext(load_network(model)).eval(), [{0: torch.export.Dim.DYNAMIC}]
+    torch.export.save(torch.export.export(network, (example,), dynamic_shapes=any_batch), traced)
     script = Path(__file__).with_name("tiatoolbox_run.py")
     run = [python, "-P", script, traced, path]  # or cuda.py beside the script would pass for NVIDIA's package
     return float(subprocess.check_output(run, text=True, stderr=subprocess.DEVNULL).split()[-1])

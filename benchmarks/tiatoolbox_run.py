@@ -15,10 +15,10 @@ from tiatoolbox.models.models_abc import ModelABC
 class Traced(ModelABC):
     def __init__(self, path: str) -> None:
         super().__init__()
-        self.network = torch.jit.load(path)
+        self.run = torch.export.load(path).module().forward  # not a submodule, since it refuses `eval`
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.network(pixels)
+        return self.run(pixels)
 
     @staticmethod
     def infer_batch(model: torch.nn.Module, batch_data: torch.Tensor, *, device: str) -> np.ndarray:

@@ -26,7 +26,6 @@ analysis = Analysis(
     hiddenimports=[*hidden, *collect_submodules("imagecodecs"), "matplotlib.backends.backend_agg"],
     excludes=["dask", "distributed", "hypothesis", "mypy", "pytest", "tkinter", "triton"],
     hooksconfig={"matplotlib": {"backends": "Agg"}},
-    module_collection_mode={"segmentation_models_pytorch": "pyz+py"},  # TorchScript reads its source
 )
 archive = PYZ(analysis.pure)
 # Windows has programs with a console and programs without, and none that is both.
