@@ -1,5 +1,6 @@
 """The fast path against the plain one, and what it saves."""
 
+import platform
 import threading
 from collections import Counter
 
@@ -13,6 +14,7 @@ from tests.support import GLASS, random_network, small_card, tissue_pixels, writ
 from vicinity_desktop.annotations.proposals import join_tiles
 from vicinity_desktop.errors import Cancelled, ModelError
 from vicinity_desktop.inference.devices import Device, cpu
+from vicinity_desktop.inference.packing import pack_convolutions
 from vicinity_desktop.inference.process import ProcessSegmenter
 from vicinity_desktop.inference.runner import Runner
 from vicinity_desktop.inference.segmentation import Request, Segmenter
@@ -92,6 +94,13 @@ def test_bfloat16_is_about_as_exact_as_autocast(design):
     with torch.autocast("cpu"):
         usual_error = (plain_logits(network, patches) - plain).std()
     assert (fast_logits(network, BFLOAT16, patches) - plain).std() < 1.5 * usual_error
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_convolutions_are_packed_where_onednn_runs():
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3))
+    pack_convolutions(network, cpu(float32=True))
+    assert not isinstance(network[0], torch.nn.Conv2d)
 
 
 def test_the_network_is_the_same_without_onednn(monkeypatch):

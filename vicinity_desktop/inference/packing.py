@@ -41,13 +41,21 @@ def rectified(conv: nn.Module, maps: Tensor, shortcut: Tensor | None = None) -> 
     return (result if shortcut is None else result.add_(shortcut)).relu_()
 
 
+def _can_pack(dtype: torch.dtype) -> bool:
+    """Tried, since it depends on the processor and on operators that are private to torch."""
+    conv, maps = nn.Conv2d(16, 16, 1, device="meta"), torch.ones(1, 4, 4, 16, dtype=dtype).permute(0, 3, 1, 2)
+    conv.weight, conv.bias = nn.Parameter(torch.ones(16, 16, 1, 1)), nn.Parameter(torch.ones(16))
+    try:
+        return bool((rectified(_Packed(conv, dtype), maps) == 17).all())
+    except RuntimeError:
+        return False
+
+
 def pack_convolutions(network: nn.Module, device: Device) -> None:
     """Swap those that oneDNN can run on this device. They can then only be called: their attributes are gone."""
     if device.is_gpu or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
         return
-    if torch.ops.mkldnn._is_mkldnn_acl_supported():  # Arm's kernels do not fuse
-        return
-    if device.dtype != torch.float32 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if torch.ops.mkldnn._is_mkldnn_acl_supported() or not _can_pack(device.dtype):  # Arm's kernels do not fuse
         return
     for name, conv in list(network.named_modules()):
         if type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
