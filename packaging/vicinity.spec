@@ -27,6 +27,11 @@ analysis = Analysis(
     excludes=["dask", "distributed", "hypothesis", "mypy", "pytest", "tkinter", "triton"],
     hooksconfig={"matplotlib": {"backends": "Agg"}},
 )
+# A Python from conda brings its own libraries, and cannot run with the system's older ones of the same name.
+own = {path.name: str(path) for path in Path(sys.base_prefix, "lib").glob("*.so.*")}
+analysis.binaries = [
+    (name, own.get(name, source) if kind == "BINARY" else source, kind) for name, source, kind in analysis.binaries
+]
 archive = PYZ(analysis.pure)
 # Windows has programs with a console and programs without, and none that is both.
 programs = {"Vicinity": False, "vicinity-cli": True} if sys.platform == "win32" else {"vicinity": sys.platform == "linux"}
