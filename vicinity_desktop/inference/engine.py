@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -18,7 +18,9 @@ from vicinity_desktop.networks.attention import Projections
 from vicinity_desktop.progress import Monitor
 from vicinity_desktop.slides.grid import Cell, PatchGrid
 from vicinity_desktop.slides.source import Box, Pixels
-from vicinity_desktop.workers import usable_cores
+from vicinity_desktop.workers import give_back_memory, usable_cores
+
+_GIVE_BACK_SECONDS = 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,11 @@ class Engine:
         count = min(usable_cores(), len(self._order.blocks))
         with closing(self._shelf), ThreadPoolExecutor(count, "engine") as pool:
             try:
-                for worker in [pool.submit(self._work) for _ in range(count)]:
+                workers = [pool.submit(self._work) for _ in range(count)]
+                # Lasting outlines settle in the room that large maps have left, so the maps keep taking new room.
+                while wait(workers, _GIVE_BACK_SECONDS).not_done:
+                    give_back_memory()
+                for worker in workers:
                     worker.result()
             finally:
                 self._stop()
