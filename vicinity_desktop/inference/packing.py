@@ -1,5 +1,7 @@
 """Convolutions as oneDNN runs them fastest: weights laid out once, and the sum and ReLU done in the same pass."""
 
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 
@@ -41,6 +43,7 @@ def rectified(conv: nn.Module, maps: Tensor, shortcut: Tensor | None = None) -> 
     return (result if shortcut is None else result.add_(shortcut)).relu_()
 
 
+@cache
 def _can_pack(dtype: torch.dtype) -> bool:
     """Tried, since it depends on the processor and on operators that are private to torch."""
     conv, maps = nn.Conv2d(16, 16, 1, device="meta"), torch.ones(1, 4, 4, 16, dtype=dtype).permute(0, 3, 1, 2)
