@@ -28,7 +28,7 @@ analysis = Analysis(
     hooksconfig={"matplotlib": {"backends": "Agg"}},
 )
 # A Python from conda brings its own libraries, and cannot run with the system's older ones of the same name.
-own = {path.name: str(path) for path in Path(sys.base_prefix, "lib").glob("*.so.*")}
+own = {path.name: str(path) for path in Path(sys.base_prefix, sys.platlibdir).glob("*.so.*")}
 analysis.binaries = [
     (name, own.get(name, source) if kind == "BINARY" else source, kind) for name, source, kind in analysis.binaries
 ]
